@@ -20,8 +20,8 @@ from tests.support.browser import chromium
 from tests.support.exporter import dcgm_text, gpu_uuid, serving
 from tests.support.processes import THERMOLEDGER, eventually, running
 from tests.support.server import serving_ledger
-from thermoledger.ledger.importing import import_series
 from thermoledger.ledger.ledger import open_ledger
+from thermoledger.ledger.recording.importing import import_series
 from thermoledger.ledger.state_dir import LEDGER_FILE
 from thermoledger.model.devices import gpu_device
 from thermoledger.model.series import Series, Track

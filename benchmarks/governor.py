@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
-from thermoledger.control.governor import Governor
+from thermoledger.control.guard.governor import Governor
 from thermoledger.sim.zone_plant import (
     UNCAPPED_CLOCK_MHZ,
     ZonePlant,

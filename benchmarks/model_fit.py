@@ -14,21 +14,21 @@ from msgspec import structs, to_builtins
 from scipy.signal import lfilter
 
 from tests.support.components import DATA_DIR
-from thermoledger.diagnosis.days import joined
-from thermoledger.diagnosis.digest import digest, thinned
-from thermoledger.diagnosis.fit import fit_model, free_run_c
+from thermoledger.diagnosis.daily.days import joined
+from thermoledger.diagnosis.daily.digest import digest, thinned
+from thermoledger.diagnosis.daily.observation import DAY_S
+from thermoledger.diagnosis.daily.observe import observe
+from thermoledger.diagnosis.faults.presence import Seen
 from thermoledger.diagnosis.fleet import Subject, compare, diagnose
-from thermoledger.diagnosis.grid import make_grid
-from thermoledger.diagnosis.observation import DAY_S
-from thermoledger.diagnosis.observe import observe
-from thermoledger.diagnosis.presence import Seen
 from thermoledger.diagnosis.settings import DiagnosisSettings
+from thermoledger.diagnosis.thermal.fit import fit_model, free_run_c
+from thermoledger.diagnosis.thermal.grid import make_grid
+from thermoledger.logs.options import LogNotes, LogOptions
+from thermoledger.logs.reader import read_logs
 from thermoledger.model.series import Series, Track
 from thermoledger.model.topology import Topology
 from thermoledger.sim.ageing import AgeingFleet, racked_devices
 from thermoledger.sim.ageing_trials import Trial
-from thermoledger.sources.logs.options import LogNotes, LogOptions
-from thermoledger.sources.logs.reader import read_logs
 
 TARGETS_K = {
     "nvidia-smi-csv/h100x8-training-33min.csv": 2.0,

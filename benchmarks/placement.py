@@ -7,13 +7,13 @@ from collections import deque
 
 import msgspec
 
-from thermoledger.control.cooldown import Planner
-from thermoledger.control.cooldown_settings import CooldownSettings
-from thermoledger.control.placement import PlacementSettings, Placer, Request
-from thermoledger.control.placement_heat import Ranking
-from thermoledger.control.placement_ranking import best_first
-from thermoledger.ledger.placement_input import HeatReader
-from thermoledger.server.placement_board import PlacementBoard
+from thermoledger.control.cooldown.planner import Planner
+from thermoledger.control.cooldown.settings import CooldownSettings
+from thermoledger.control.placement.heat import Ranking
+from thermoledger.control.placement.placer import PlacementSettings, Placer, Request
+from thermoledger.control.placement.ranking import best_first
+from thermoledger.ledger.queries.placement_input import HeatReader
+from thermoledger.server.state.placement_board import PlacementBoard
 
 DECISIONS = 10_000
 RUNNING_PER_BACKEND = 16

@@ -11,8 +11,8 @@ import time
 from dataclasses import dataclass
 
 from tests.support.components import DATA_DIR
-from thermoledger.control.cooldown_settings import CooldownSettings
-from thermoledger.control.placement_settings import POLICIES, PlacementSettings
+from thermoledger.control.cooldown.settings import CooldownSettings
+from thermoledger.control.placement.settings import POLICIES, PlacementSettings
 from thermoledger.sim.outcome import Outcome
 from thermoledger.sim.run import Strategy, Workload, simulate
 from thermoledger.sim.scenarios import SCENARIOS

@@ -9,7 +9,7 @@ import statistics
 import time
 from collections import deque
 
-from thermoledger.control.placement import DeviceHeat, PlacementSettings, Placer
+from thermoledger.control.placement.placer import DeviceHeat, PlacementSettings, Placer
 from thermoledger.router.dispatch import Dispatcher
 from thermoledger.router.fleet import Fleet
 from thermoledger.router.payload import describe

@@ -3,7 +3,7 @@
 import statistics
 
 from tests.router.weeks import CONTROLS, latency_events, ramp
-from thermoledger.diagnosis.latency import latency_drifts
+from thermoledger.diagnosis.drift.latency import latency_drifts
 
 NOW_S = 1.8e9
 SEEDS = range(100, 120)

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from thermoledger.history.lowpass import lowpass
-from thermoledger.ledger.importing import import_series
 from thermoledger.ledger.ledger import open_ledger
+from thermoledger.ledger.recording.importing import import_series
 from thermoledger.model.devices import Device, gpu_device, host_device
 from thermoledger.model.series import Series, Track
 

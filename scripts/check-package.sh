@@ -18,8 +18,8 @@ for package in dist/*.whl "git+file://$root"; do
     venv/bin/thermoledger report log.csv --html report.html >/dev/null
     venv/bin/python - <<'PYTHON'
 import importlib, pkgutil
-import thermoledger.cli
-for module in pkgutil.iter_modules(thermoledger.cli.__path__, "thermoledger.cli."):
+import thermoledger.cli.commands
+for module in pkgutil.walk_packages(thermoledger.cli.__path__, "thermoledger.cli."):
     importlib.import_module(module.name)
 PYTHON
     echo "installs and runs from $package"

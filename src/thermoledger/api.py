@@ -25,9 +25,9 @@ def report(
     config: _Path | None = None,
 ) -> dict[str, Any]:
     """Figures over the whole of these logs. `threshold_c` is the die's, or one for each sensor."""
-    from thermoledger.ledger.file_report import report_on
-    from thermoledger.sources.logs.options import LogNotes, LogOptions
-    from thermoledger.sources.logs.reader import read_logs
+    from thermoledger.ledger.queries.file_report import report_on
+    from thermoledger.logs.options import LogNotes, LogOptions
+    from thermoledger.logs.reader import read_logs
 
     thresholds_c: dict[str | None, float] = {}
     if isinstance(threshold_c, Mapping):
@@ -45,10 +45,10 @@ def status(
     state_dir: _Path | None = None, *, at_s: float | None = None, config: _Path | None = None
 ) -> dict[str, Any]:
     """The ledger's figures over the sliding window that ends at a Unix time, by default now."""
-    from thermoledger.ledger.diagnosis_inputs import diagnosis_setup
+    from thermoledger.ledger.diagnosis.inputs import diagnosis_setup
     from thermoledger.ledger.ledger import open_ledger
+    from thermoledger.ledger.queries.status import fleet_status
     from thermoledger.ledger.settings import LedgerSettings
-    from thermoledger.ledger.status import fleet_status
 
     settings = _settings(config)
     directory = Path(state_dir) if state_dir else default_state_dir()

@@ -12,7 +12,7 @@ from tests.support.components import require_program
 from tests.support.exporter import dcgm_text, gpu_uuid, serving
 from tests.support.metrics_servers import prometheus
 from tests.support.processes import THERMOLEDGER, eventually, free_port, running
-from thermoledger.control.alerts import SEVERITIES, USUAL_SEVERITY
+from thermoledger.control.cluster.alerts import SEVERITIES, USUAL_SEVERITY
 from thermoledger.diagnosis.findings import KINDS
 from thermoledger.sources.exporters.metrics import rules_for
 

@@ -3,10 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.cluster.rig import gpu
-from thermoledger.control.alerts import Notices, alerts_of
-from thermoledger.control.balancer_weights import lowered_weights
-from thermoledger.control.marks import OVERRULED_S, Node, Planner, gpus_by_node
-from thermoledger.control.placement_heat import DeviceHeat
+from thermoledger.control.cluster.alerts import Notices, alerts_of
+from thermoledger.control.cluster.balancer_weights import lowered_weights
+from thermoledger.control.cluster.marks import OVERRULED_S, Node, Planner, gpus_by_node
+from thermoledger.control.placement.heat import DeviceHeat
 from thermoledger.diagnosis.findings import KINDS
 
 NOBODY = frozenset()

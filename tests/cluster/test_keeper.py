@@ -7,11 +7,11 @@ import pytest
 
 from tests.cluster.rig import HOSTS, gpu
 from thermoledger.actuators.schedulers import Marking
-from thermoledger.control.cluster_settings import MarkSettings
-from thermoledger.control.marks import Node, Planner
+from thermoledger.control.cluster.marks import Node, Planner
+from thermoledger.control.cluster.settings import MarkSettings
 from thermoledger.ledger.ledger import open_ledger
 from thermoledger.model.errors import ThermoledgerError
-from thermoledger.server.marking import Keeper
+from thermoledger.server.actions.marking import Keeper
 
 
 class Scheduler:

@@ -25,7 +25,7 @@ from tests.support.processes import THERMOLEDGER, eventually, free_port, running
 from tests.support.server import serving_ledger
 from thermoledger.actuators.kubernetes_nodes import KubernetesMarker
 from thermoledger.cli.main import _parser, main
-from thermoledger.control.marks import Concern
+from thermoledger.control.cluster.marks import Concern
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.net import kubernetes
 from thermoledger.net.kubernetes import KubernetesApi

@@ -12,7 +12,7 @@ from tests.support.postgres import running_postgres
 from tests.support.processes import eventually
 from thermoledger.actuators.slurm_nodes import Scontrol, SlurmDrainMarker, SlurmWeightMarker
 from thermoledger.cli.main import main
-from thermoledger.control.marks import Concern
+from thermoledger.control.cluster.marks import Concern
 
 UNTOUCHED = {"drained": False, "down": False, "weight": 10, "reason": "", "comment": ""}
 MISSING = Concern("missing", 'GPU 1: "gone"\n\x1b[2J State=DOWN', 130.0, "n1", ())

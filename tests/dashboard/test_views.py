@@ -13,9 +13,9 @@ from tests.support.exporter import dcgm_text, gpu_uuid, serving
 from tests.support.processes import eventually
 from tests.support.series import series_of
 from tests.support.server import serving_ledger
-from thermoledger.ledger.importing import import_series
 from thermoledger.ledger.ledger import open_ledger
-from thermoledger.ledger.maintenance import Request, record_job
+from thermoledger.ledger.recording.importing import import_series
+from thermoledger.ledger.records.maintenance import Request, record_job
 from thermoledger.model.devices import gpu_device, host_device
 from thermoledger.sim.ageing import DAY_S, AgeingFleet, Fault
 

@@ -13,8 +13,8 @@ from rich.console import Console
 from tests.support.processes import THERMOLEDGER, eventually, running
 from tests.support.series import series_of
 from thermoledger.cli.main import main
-from thermoledger.cli.status_watch import frame
-from thermoledger.ledger.diagnosis_inputs import Setup
+from thermoledger.cli.render.watch import frame
+from thermoledger.ledger.diagnosis.inputs import Setup
 from thermoledger.ledger.ledger import open_ledger
 from thermoledger.model.devices import gpu_device
 

@@ -13,9 +13,9 @@ from tests.support.exporter import dcgm_text, gpu_uuid, serving
 from tests.support.processes import eventually
 from tests.support.server import serving_ledger
 from thermoledger.cli.main import main
-from thermoledger.ledger.diagnosis_days import stored_observations
-from thermoledger.ledger.importing import import_series
+from thermoledger.ledger.diagnosis.days import stored_observations
 from thermoledger.ledger.ledger import open_ledger
+from thermoledger.ledger.recording.importing import import_series
 from thermoledger.model.devices import gpu_device
 from thermoledger.sim.ageing import AgeingFleet, Fault, racked_devices
 

@@ -6,8 +6,8 @@ from msgspec import structs
 
 from tests.support.ageing import flagged, heated, jobs_w, log_of, reported
 from tests.support.series import GPU, MIDNIGHT_S, series_of
-from thermoledger.diagnosis.digest import thinned
-from thermoledger.diagnosis.maintenance import Job
+from thermoledger.diagnosis.daily.digest import thinned
+from thermoledger.diagnosis.upkeep.maintenance import Job
 from thermoledger.model.devices import host_device
 from thermoledger.model.series import Series
 from thermoledger.sim.ageing import SPARK, AgeingFleet, Fault, racked_devices

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from tests.support.ageing import heated, jobs_w, log_of, reported
 from tests.support.series import GPU, MIDNIGHT_S, series_of
-from thermoledger.diagnosis import thermal
-from thermoledger.diagnosis.days import DayObserver
-from thermoledger.diagnosis.grid import make_grid
-from thermoledger.diagnosis.observe import observe
+from thermoledger.diagnosis.daily.days import DayObserver
+from thermoledger.diagnosis.daily.observe import observe
+from thermoledger.diagnosis.thermal import model as thermal
+from thermoledger.diagnosis.thermal.grid import make_grid
 from thermoledger.model.series import Series
 
 TWO_POLES = thermal.ThermalModel(0.075, (3, 60), (0.025, 0.05), 0.3, 30, 0.01)

@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks import governor as bench
-from thermoledger.control.governor import Governor
+from thermoledger.control.guard.governor import Governor
 from thermoledger.sim.zone_plant import ZonePlant
 
 

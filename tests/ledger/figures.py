@@ -5,7 +5,7 @@ from thermoledger.history.figures import period_figures
 from thermoledger.history.periods import Period
 from thermoledger.history.summary import summarise
 from thermoledger.history.thresholds import Thresholds
-from thermoledger.ledger.status import device_status
+from thermoledger.ledger.queries.status import device_status
 
 
 def like_one_pass(series, **tolerance):

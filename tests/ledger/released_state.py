@@ -11,17 +11,17 @@ from pathlib import Path
 import msgspec
 
 from tests.support.series import GPU, MIDNIGHT_S, wandering
-from thermoledger.control.cooldown import Change, Cooldown
+from thermoledger.control.cooldown.planner import Change, Cooldown
 from thermoledger.guard import recorder as black_box_recorder
 from thermoledger.guard.journal import Journal, Zone
-from thermoledger.ledger.cooldowns import change_cooldowns, load_cooldowns
-from thermoledger.ledger.diagnosis_days import stored_observations
-from thermoledger.ledger.importing import import_series
+from thermoledger.ledger.diagnosis.days import stored_observations
 from thermoledger.ledger.ledger import open_ledger
-from thermoledger.ledger.maintenance import Request, done_jobs, record_job
-from thermoledger.ledger.recorder import Recorder
+from thermoledger.ledger.queries.status import device_days, device_status
+from thermoledger.ledger.recording.importing import import_series
+from thermoledger.ledger.recording.recorder import Recorder
+from thermoledger.ledger.records.cooldowns import change_cooldowns, load_cooldowns
+from thermoledger.ledger.records.maintenance import Request, done_jobs, record_job
 from thermoledger.ledger.settings import LedgerSettings
-from thermoledger.ledger.status import device_days, device_status
 from thermoledger.model.readings import Reading
 from thermoledger.sources import black_box
 from thermoledger.store import events, schema

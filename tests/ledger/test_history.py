@@ -7,10 +7,10 @@ import pytest
 
 from tests.ledger.figures import lifetime, like_one_pass
 from tests.support.series import GPU, MIDNIGHT_S, series_of, wandering
-from thermoledger.ledger.folding import Folded
 from thermoledger.ledger.ledger import UnknownDeviceError
-from thermoledger.ledger.slots import slots
-from thermoledger.ledger.status import device_days, device_status
+from thermoledger.ledger.queries.status import device_days, device_status
+from thermoledger.ledger.recording.folding import Folded
+from thermoledger.ledger.recording.slots import slots
 from thermoledger.model.devices import gpu_device
 from thermoledger.model.series import Series
 

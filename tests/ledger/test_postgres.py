@@ -4,7 +4,7 @@ from tests.ledger.figures import lifetime, like_one_pass
 from tests.support.series import GPU, MIDNIGHT_S, wandering
 from thermoledger.cli.main import main
 from thermoledger.ledger.ledger import open_ledger
-from thermoledger.ledger.recorder import Recorder
+from thermoledger.ledger.recording.recorder import Recorder
 from thermoledger.ledger.settings import LedgerSettings
 from thermoledger.model.devices import gpu_device
 from thermoledger.model.events import Event

@@ -7,7 +7,7 @@ from tests.ledger.figures import lifetime, like_one_pass
 from tests.support.postgres import running_postgres
 from tests.support.series import GPU, MIDNIGHT_S, series_of, wandering
 from thermoledger.ledger.ledger import open_ledger
-from thermoledger.ledger.recorder import Recorder
+from thermoledger.ledger.recording.recorder import Recorder
 from thermoledger.ledger.settings import LedgerSettings
 from thermoledger.ledger.state_dir import open_spool
 from thermoledger.model.readings import Reading
@@ -92,7 +92,7 @@ def test_a_dead_writers_journal_is_adopted_and_a_live_ones_is_left(open_test_led
 
 
 def test_readings_spool_while_the_database_is_away_beyond_what_memory_holds(tmp_path, monkeypatch):
-    monkeypatch.setattr("thermoledger.ledger.recorder.MAX_PENDING_VALUES", 300)
+    monkeypatch.setattr("thermoledger.ledger.recording.recorder.MAX_PENDING_VALUES", 300)
     whole = wandering(1)
     readings = readings_of(whole)
     with running_postgres() as postgres, closing(open_spool(tmp_path)) as spool:

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from thermoledger.sources.logs import recording, spool, text
+from thermoledger.logs import recording, spool, text
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.support.logs import read, refusal
+from thermoledger.logs import inputs, recording
 from thermoledger.model.errors import ThermoledgerError
-from thermoledger.sources.logs import inputs, recording
 
 HEADER = "timestamp, index, temperature.gpu, power.draw [W]\n"
 

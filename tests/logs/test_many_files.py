@@ -5,7 +5,7 @@ import tarfile
 import pytest
 
 from tests.support.logs import read, refusal
-from thermoledger.sources.logs.reader import LogNotes, LogOptions, read_logs
+from thermoledger.logs.reader import LogNotes, LogOptions, read_logs
 
 START_S = 1_776_000_000
 

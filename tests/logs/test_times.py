@@ -4,8 +4,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from tests.support.logs import read, refusal
+from thermoledger.logs.dates import parse_time
 from thermoledger.model.errors import ThermoledgerError
-from thermoledger.sources.logs.dates import parse_time
 
 MOMENT_S = datetime(2026, 4, 21, 20, 54, 20, tzinfo=UTC).timestamp()
 BERLIN = ZoneInfo("Europe/Berlin")

@@ -3,9 +3,9 @@ import itertools
 import pytest
 
 from tests.policy.fleets import gpu
-from thermoledger.control.cooldown import CooldownRefused, Planner, apply_shares
-from thermoledger.control.cooldown_settings import CooldownSettings
-from thermoledger.control.placement_settings import PlacementSettings
+from thermoledger.control.cooldown.planner import CooldownRefused, Planner, apply_shares
+from thermoledger.control.cooldown.settings import CooldownSettings
+from thermoledger.control.placement.settings import PlacementSettings
 
 
 def planner(**settings):

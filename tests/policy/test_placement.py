@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.policy.fleets import Pool, gpu
-from thermoledger.control.affinity import PrefixIndex, prefix_hashes
-from thermoledger.control.placement import DeviceHeat, PlacementSettings, Request
-from thermoledger.control.placement_settings import POLICIES, PRIORITIES
+from thermoledger.control.placement.affinity import PrefixIndex, prefix_hashes
+from thermoledger.control.placement.placer import DeviceHeat, PlacementSettings, Request
+from thermoledger.control.placement.settings import POLICIES, PRIORITIES
 
 DOCUMENT = random.Random(1).randbytes(16_000)
 

@@ -1,11 +1,11 @@
 import pytest
 
 from tests.policy.fleets import gpu
-from thermoledger.control.placement_heat import DeviceHeat, forecast
-from thermoledger.control.placement_ranking import assess, best_first
-from thermoledger.control.placement_settings import PRIORITIES, PlacementSettings
-from thermoledger.control.placement_trend import Trend
-from thermoledger.ledger.placement_input import HeatReader
+from thermoledger.control.placement.heat import DeviceHeat, forecast
+from thermoledger.control.placement.ranking import assess, best_first
+from thermoledger.control.placement.settings import PRIORITIES, PlacementSettings
+from thermoledger.control.placement.trend import Trend
+from thermoledger.ledger.queries.placement_input import HeatReader
 from thermoledger.sim.die import Die
 
 SETTINGS = PlacementSettings()

@@ -12,7 +12,7 @@ import uvloop
 from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
-from thermoledger.control.placement import PlacementSettings
+from thermoledger.control.placement.placer import PlacementSettings
 from thermoledger.router.app import Router
 from thermoledger.router.settings import BackendSettings, RouteSettings
 

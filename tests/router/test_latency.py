@@ -8,7 +8,7 @@ from tests.router.weeks import CONTROLS, DAY_S, latency_events, ramp
 from tests.support.exporter import dcgm_text, gpu_uuid, serving
 from tests.support.processes import eventually
 from tests.support.server import serving_ledger
-from thermoledger.diagnosis.latency import latency_drifts
+from thermoledger.diagnosis.drift.latency import latency_drifts
 
 NOW_S = 1.8e9
 

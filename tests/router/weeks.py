@@ -3,7 +3,7 @@
 import math
 import random
 
-from thermoledger.control.placement import Placer
+from thermoledger.control.placement.placer import Placer
 from thermoledger.router.fleet import Fleet
 from thermoledger.router.reports import Reports
 from thermoledger.router.settings import BackendSettings

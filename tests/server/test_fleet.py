@@ -1,12 +1,12 @@
 import time
 
-from thermoledger.control.placement_settings import PlacementSettings
+from thermoledger.control.placement.settings import PlacementSettings
 from thermoledger.ledger.ledger import open_ledger
-from thermoledger.ledger.recorder import Recorder
+from thermoledger.ledger.recording.recorder import Recorder
 from thermoledger.model.devices import gpu_device
 from thermoledger.model.readings import Reading
-from thermoledger.server.fleet import Fleet
-from thermoledger.server.placement_board import PlacementBoard
+from thermoledger.server.state.fleet import Fleet
+from thermoledger.server.state.placement_board import PlacementBoard
 
 
 def read(recorder, numbers):

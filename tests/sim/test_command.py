@@ -8,7 +8,7 @@ from tests.support.components import real_data
 from tests.support.processes import run_cli
 from thermoledger import api
 from thermoledger.cli.main import main
-from thermoledger.control.placement_settings import POLICIES
+from thermoledger.control.placement.settings import POLICIES
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.sim.die import Die
 from thermoledger.sim.fleet import fleet_scenario

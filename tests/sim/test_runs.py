@@ -6,8 +6,8 @@ import itertools
 import numpy as np
 import pytest
 
-from thermoledger.control.cooldown_settings import CooldownSettings
-from thermoledger.control.placement_settings import PlacementSettings
+from thermoledger.control.cooldown.settings import CooldownSettings
+from thermoledger.control.placement.settings import PlacementSettings
 from thermoledger.sim.engine import Job
 from thermoledger.sim.observer import Observer
 from thermoledger.sim.outcome import Outcome

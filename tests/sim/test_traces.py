@@ -4,7 +4,7 @@ import itertools
 import pytest
 
 from tests.support.components import real_data
-from thermoledger.control.placement_settings import PlacementSettings
+from thermoledger.control.placement.settings import PlacementSettings
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.sim import traces
 from thermoledger.sim.run import Strategy, Workload, simulate

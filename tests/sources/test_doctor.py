@@ -7,7 +7,7 @@ from tests.support.exporter import dcgm_text, serving
 from tests.support.fake_nvml import FakeNvml
 from tests.support.processes import free_port, run_cli
 from tests.support.sysfs_tree import SysfsTree
-from thermoledger.cli import doctor
+from thermoledger.cli.commands import doctor
 from thermoledger.cli.main import main
 from thermoledger.sources import checkup
 

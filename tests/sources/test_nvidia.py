@@ -7,8 +7,8 @@ import pytest
 from tests.support.components import real_data
 from tests.support.fake_nvml import FakeNvml
 from thermoledger.model.devices import Limits
-from thermoledger.sources import nvidia_smi
 from thermoledger.sources.base import SourceError
+from thermoledger.sources.nvidia import smi as nvidia_smi
 
 BOTH = pytest.mark.parametrize("spec", ["nvml", "nvidia-smi"])
 

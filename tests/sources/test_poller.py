@@ -92,7 +92,7 @@ def test_a_failing_callback_is_logged_once_and_polling_goes_on(caplog):
 def test_detection_finds_the_gpu_and_loads_no_heavy_library(tmp_path):
     script = """
 import sys
-import thermoledger.sources.nvidia_smi, thermoledger.sources.poller
+import thermoledger.sources.nvidia.smi, thermoledger.sources.poller
 from thermoledger.model.settings import SettingsFile
 from thermoledger.sources.specs import open_sources
 source = open_sources(None, SettingsFile())[0]

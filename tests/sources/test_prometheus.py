@@ -17,7 +17,7 @@ from tests.support.components import real_data
 from tests.support.exporter import dcgm_labels, dcgm_text, gpu_uuid, serving
 from tests.support.processes import eventually, run_cli
 from tests.support.server import serving_ledger
-from thermoledger.cli import prometheus_input
+from thermoledger.cli.options import prometheus as prometheus_input
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.net import http
 from thermoledger.sources.base import SourceError

@@ -8,9 +8,9 @@ from tests.support.processes import eventually
 from tests.support.sysfs_tree import ABSENT, SysfsTree, gpu_metrics, write
 from thermoledger.model.devices import gpu_device
 from thermoledger.model.readings import Reading
-from thermoledger.sources import sysfs_reader
 from thermoledger.sources.base import SourceError
 from thermoledger.sources.shared_board import SharedBoard
+from thermoledger.sources.sysfs import reader as sysfs_reader
 
 
 @pytest.fixture

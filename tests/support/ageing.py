@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.support.series import GPU, MIDNIGHT_S, series_of
-from thermoledger.ledger.file_report import report_on
+from thermoledger.ledger.queries.file_report import report_on
 from thermoledger.model.settings import SettingsFile
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pytest
 
+from thermoledger.logs.reader import LogNotes, LogOptions, read_logs
 from thermoledger.model.errors import ThermoledgerError
-from thermoledger.sources.logs.reader import LogNotes, LogOptions, read_logs
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from thermoledger.control.marks import Concern, Node
+from thermoledger.control.cluster.marks import Concern, Node
 
 MAX_REASON_LENGTH = 300
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from thermoledger.actuators.kubernetes_nodes import KubernetesMarker
 from thermoledger.actuators.node_marks import Marker
 from thermoledger.actuators.slurm_nodes import Scontrol, SlurmDrainMarker, SlurmWeightMarker
-from thermoledger.control.cluster_settings import KubernetesSettings, MarkSettings, SlurmSettings
-from thermoledger.control.marks import Planner
+from thermoledger.control.cluster.marks import Planner
+from thermoledger.control.cluster.settings import KubernetesSettings, MarkSettings, SlurmSettings
 from thermoledger.model.settings import SettingsFile
 from thermoledger.net.kubernetes import KubernetesApi
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from thermoledger.actuators.command import require_program
 from thermoledger.actuators.node_marks import one_line
-from thermoledger.control.marks import Concern, Node
+from thermoledger.control.cluster.marks import Concern, Node
 from thermoledger.model.errors import ThermoledgerError
 
 TIMEOUT_S = 60.0

@@ -1,1 +1,1 @@
-"""One module per command."""
+"""The command line."""

@@ -57,7 +57,7 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
         if name == chosen:
             module_name = "import_logs" if name == "import" else name
-            module = importlib.import_module(f"thermoledger.cli.{module_name}")
+            module = importlib.import_module(f"thermoledger.cli.commands.{module_name}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
     return parser

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from thermoledger.diagnosis.observe import observe
+from thermoledger.diagnosis.daily.observe import observe
 from thermoledger.history.tracks import concatenated
-from thermoledger.ledger.diagnosis_days import day_of, store_observations
+from thermoledger.ledger.diagnosis.days import day_of, store_observations
 from thermoledger.ledger.ledger import Ledger, open_ledger
-from thermoledger.ledger.maintenance import Request, record_job
+from thermoledger.ledger.records.maintenance import Request, record_job
 from thermoledger.model import channels
 from thermoledger.model.devices import Device, Limits, gpu_device
 from thermoledger.model.series import Series

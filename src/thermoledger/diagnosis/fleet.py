@@ -5,21 +5,23 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from thermoledger.diagnosis import presence, thermal, unseen
-from thermoledger.diagnosis.digest import Digest
-from thermoledger.diagnosis.drift import Drift, find_drift
-from thermoledger.diagnosis.drift_table import Surroundings
-from thermoledger.diagnosis.fabric import Link, Relation, relations
-from thermoledger.diagnosis.fatigue import Fatigue, Usage, fatigue_of
+from thermoledger.diagnosis.daily.digest import Digest
+from thermoledger.diagnosis.drift.cooling import Drift, find_drift
+from thermoledger.diagnosis.drift.latency import LatencyDrift
+from thermoledger.diagnosis.drift.table import Surroundings
+from thermoledger.diagnosis.faults import presence
 from thermoledger.diagnosis.findings import KINDS, Finding
-from thermoledger.diagnosis.latency import LatencyDrift
-from thermoledger.diagnosis.maintenance import Due, Job, jobs_called_for, schedule
-from thermoledger.diagnosis.packages import Package, package_of
-from thermoledger.diagnosis.peers import Peers, compare_peers
-from thermoledger.diagnosis.places import Place
-from thermoledger.diagnosis.positions import Gradient, gradients
+from thermoledger.diagnosis.links.fabric import Link, Relation, relations
+from thermoledger.diagnosis.peers.comparison import Peers, compare_peers
+from thermoledger.diagnosis.peers.places import Place
+from thermoledger.diagnosis.peers.positions import Gradient, gradients
 from thermoledger.diagnosis.settings import DiagnosisSettings
-from thermoledger.diagnosis.throttling import ThrottleCost
+from thermoledger.diagnosis.thermal import model as thermal
+from thermoledger.diagnosis.thermal import unseen
+from thermoledger.diagnosis.thermal.throttling import ThrottleCost
+from thermoledger.diagnosis.upkeep.fatigue import Fatigue, Usage, fatigue_of
+from thermoledger.diagnosis.upkeep.maintenance import Due, Job, jobs_called_for, schedule
+from thermoledger.diagnosis.upkeep.packages import Package, package_of
 from thermoledger.model import channels
 from thermoledger.model.devices import Device
 from thermoledger.model.topology import Position, Topology

@@ -4,7 +4,7 @@ import math
 
 import msgspec
 
-from thermoledger.diagnosis.packages import PACKAGES, Package
+from thermoledger.diagnosis.upkeep.packages import PACKAGES, Package
 from thermoledger.model.settings import Section
 
 _POSITIVE = (

@@ -11,10 +11,10 @@ import msgspec
 
 from thermoledger.actuators.command import require_program, run_command, split_command
 from thermoledger.actuators.systemd_unit import Unit
-from thermoledger.control.ladder import Step
+from thermoledger.control.guard.ladder import Step
 from thermoledger.guard.action_settings import Body, Command, Deed, Request, StopUnit, Webhook
+from thermoledger.logs.options import printable
 from thermoledger.model.errors import ThermoledgerError
-from thermoledger.sources.logs.options import printable
 
 MAX_ANSWER_BYTES = 1 << 20
 

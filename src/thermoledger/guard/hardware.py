@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from thermoledger.actuators.controls import Isolated
-from thermoledger.control.governor import Governor
-from thermoledger.control.ladder import Rung, Sensor
-from thermoledger.control.profiles import CHIP_FAMILIES
+from thermoledger.control.guard.governor import Governor
+from thermoledger.control.guard.ladder import Rung, Sensor
+from thermoledger.control.guard.profiles import CHIP_FAMILIES
 from thermoledger.guard.action_settings import CapClock, FanCurve, HardwareAction, LimitPower
 from thermoledger.guard.journal import Journal, Lever
 from thermoledger.guard.levers import CALL_TIMEOUT_S, FANS, Demand, LeverDriver, lever_key

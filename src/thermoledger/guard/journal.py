@@ -15,7 +15,7 @@ from typing import Literal
 
 import msgspec
 
-from thermoledger.control.ladder import Rung
+from thermoledger.control.guard.ladder import Rung
 from thermoledger.guard.action_settings import Deed
 from thermoledger.model.errors import ThermoledgerError
 

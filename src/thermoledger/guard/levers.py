@@ -9,7 +9,7 @@ import msgspec
 
 from thermoledger.actuators.controls import Control, Isolated
 from thermoledger.actuators.pwm_fan import PwmFan
-from thermoledger.control.ladder import Step
+from thermoledger.control.guard.ladder import Step
 from thermoledger.guard.journal import Journal, Lever
 from thermoledger.guard.teller import Teller
 from thermoledger.model.errors import ThermoledgerError

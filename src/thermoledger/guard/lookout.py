@@ -4,8 +4,8 @@ import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from thermoledger.control.ladder import Band, Ladder, Sensor, Step
-from thermoledger.control.profiles import PROFILES, Profile, band_for, detect_profile
+from thermoledger.control.guard.ladder import Band, Ladder, Sensor, Step
+from thermoledger.control.guard.profiles import PROFILES, Profile, band_for, detect_profile
 from thermoledger.guard.settings import GuardSettings
 from thermoledger.model import channels
 from thermoledger.model.devices import Device

@@ -1,6 +1,6 @@
 """The guard's settings in words, for its start and for a replay."""
 
-from thermoledger.control.ladder import Rung
+from thermoledger.control.guard.ladder import Rung
 from thermoledger.guard import deeds
 from thermoledger.guard.action_settings import CapClock, HardwareAction, LimitPower
 from thermoledger.guard.settings import RUNGS, GuardSettings

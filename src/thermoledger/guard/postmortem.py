@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from thermoledger.control.ladder import Level, Step
+from thermoledger.control.guard.ladder import Level, Step
 from thermoledger.guard.journal import boot_id
 from thermoledger.guard.lookout import Lookout, Sighting
 from thermoledger.guard.settings import GuardSettings

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import msgspec
 
-from thermoledger.control.ladder import STILL_CRITICAL, Level, Rung, Step
-from thermoledger.control.profiles import CHIP_FAMILIES
+from thermoledger.control.guard.ladder import STILL_CRITICAL, Level, Rung, Step
+from thermoledger.control.guard.profiles import CHIP_FAMILIES
 from thermoledger.guard import deeds, locks, plan, postmortem, restore, service
 from thermoledger.guard.hardware import Hardware
 from thermoledger.guard.janitor import Janitor, Orders
@@ -24,11 +24,11 @@ from thermoledger.guard.sampler import FIRST_LOCAL_READ_S, Sampler
 from thermoledger.guard.settings import GuardSettings
 from thermoledger.guard.status import Snapshot
 from thermoledger.guard.teller import Teller
+from thermoledger.logs.options import printable
 from thermoledger.model import channels
 from thermoledger.model.readings import Reading
 from thermoledger.sources.base import Source
 from thermoledger.sources.black_box import CLOCK_CAP_MHZ
-from thermoledger.sources.logs.options import printable
 from thermoledger.sources.shared_board import SharedBoard
 
 LONGEST_READ_WAIT_S = 0.5

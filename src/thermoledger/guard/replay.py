@@ -7,17 +7,17 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from thermoledger.control.governor import MARGIN_K
-from thermoledger.control.ladder import STILL_CRITICAL, Step
+from thermoledger.control.guard.governor import MARGIN_K
+from thermoledger.control.guard.ladder import STILL_CRITICAL, Step
 from thermoledger.guard import plan
 from thermoledger.guard.lookout import Lookout, Sighting, is_selected
 from thermoledger.guard.settings import GuardSettings
 from thermoledger.guard.status import STATES
+from thermoledger.logs.options import printable
 from thermoledger.model import channels
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.readings import Reading
 from thermoledger.model.series import Series, gap_limit_s, usual_interval_s
-from thermoledger.sources.logs.options import printable
 
 ROWS_AT_A_TIME = 4096
 # A poll takes a reading that comes this much of an interval early, since loggers' clocks jitter.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from thermoledger.actuators.controls import Isolated
 from thermoledger.actuators.heat_zone import HeatZone
-from thermoledger.control.ladder import Step
+from thermoledger.control.guard.ladder import Step
 from thermoledger.guard.journal import FOLDER, Journal, Lever, Zone
 from thermoledger.guard.levers import CALL_TIMEOUT_S, lever_name, open_control
 from thermoledger.guard.locks import holding_journal

@@ -16,7 +16,7 @@ from functools import partial
 
 import msgspec
 
-from thermoledger.control.ladder import Rung, Step
+from thermoledger.control.guard.ladder import Rung, Step
 from thermoledger.guard import deeds
 from thermoledger.guard.action_settings import Deed, Request, StopUnit
 from thermoledger.guard.journal import Debt, Episode, Journal

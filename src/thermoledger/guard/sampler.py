@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Sequence
 
-from thermoledger.control.ladder import READINGS_TO_CONFIRM
+from thermoledger.control.guard.ladder import READINGS_TO_CONFIRM
 from thermoledger.guard.lookout import Sighting
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.readings import Reading

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import msgspec
 
-from thermoledger.control.ladder import Band, Rung
-from thermoledger.control.profiles import CHIP_FAMILIES, PROFILES, BandChoices
+from thermoledger.control.guard.ladder import Band, Rung
+from thermoledger.control.guard.profiles import CHIP_FAMILIES, PROFILES, BandChoices
 from thermoledger.guard.action_settings import (
     Celsius,
     Command,

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from thermoledger.control.ladder import Band, Sensor, State
+from thermoledger.control.guard.ladder import Band, Sensor, State
 from thermoledger.guard.lookout import Sighting
 from thermoledger.model import channels
 

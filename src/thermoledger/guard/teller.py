@@ -6,10 +6,10 @@ import time
 from collections import Counter
 from dataclasses import replace
 
-from thermoledger.control.ladder import STILL_CRITICAL, Step
+from thermoledger.control.guard.ladder import STILL_CRITICAL, Step
+from thermoledger.logs.options import printable
 from thermoledger.model.events import Event
 from thermoledger.net.reporter import Reporter
-from thermoledger.sources.logs.options import printable
 
 TROUBLES = (
     "warning",

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from thermoledger.ledger.device_history import DeviceHistory
-from thermoledger.ledger.folding import Folded, fold, seen_again
-from thermoledger.ledger.pending import Pending
+from thermoledger.ledger.queries.device_history import DeviceHistory
+from thermoledger.ledger.recording.folding import Folded, fold, seen_again
+from thermoledger.ledger.recording.pending import Pending
 from thermoledger.ledger.settings import LedgerSettings
 from thermoledger.ledger.state_dir import LEDGER_FILE
 from thermoledger.model.errors import ThermoledgerError

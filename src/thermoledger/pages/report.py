@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from thermoledger.history.figures import Figures, is_coarse
+from thermoledger.logs.options import LogNotes, printable
 from thermoledger.model.series import Series
 from thermoledger.pages import attention
 from thermoledger.pages.envelope import Envelope, Seams
 from thermoledger.pages.standalone import check_destination, render
-from thermoledger.sources.logs.options import LogNotes, printable
 
 # These keep the page small enough for a ticket. The table still lists every device.
 PLOTTED_DEVICES = 16

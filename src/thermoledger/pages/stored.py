@@ -1,6 +1,6 @@
 """A chart's columns from the ledger, read at the coarsest detail that still fills them."""
 
-from thermoledger.ledger.device_history import DeviceHistory
+from thermoledger.ledger.queries.device_history import DeviceHistory
 from thermoledger.ledger.settings import LedgerSettings
 from thermoledger.pages.envelope import Envelope, Seams
 from thermoledger.store.blocks import DAY_S, HOUR_S, block_start_s

@@ -8,7 +8,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
-from thermoledger.control.placement import PlacementSettings, Placer
+from thermoledger.control.placement.placer import PlacementSettings, Placer
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.events import Event
 from thermoledger.net.listen import Address, is_loopback, parse_listen, write_token

@@ -7,7 +7,7 @@ import ssl
 from dataclasses import dataclass
 from typing import Any
 
-from thermoledger.control import placement
+from thermoledger.control.placement import placer as placement
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.router.health import Health
 from thermoledger.router.meters import Meters

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from thermoledger.control import placement
+from thermoledger.control.placement import placer as placement
 from thermoledger.router.backend import Backend
 from thermoledger.router.refusals import Refusal, overloaded
 

@@ -9,8 +9,8 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from thermoledger.control.cluster_settings import BackendService, KubernetesSettings, Service
-from thermoledger.control.placement_settings import PlacementSettings
+from thermoledger.control.cluster.settings import BackendService, KubernetesSettings, Service
+from thermoledger.control.placement.settings import PlacementSettings
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.settings import SettingsFile
 from thermoledger.net import http

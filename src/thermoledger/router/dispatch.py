@@ -6,8 +6,8 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import Protocol
 
-from thermoledger.control import placement
-from thermoledger.control.placement_decision import REASONS
+from thermoledger.control.placement import placer as placement
+from thermoledger.control.placement.decision import REASONS
 from thermoledger.router.backend import Backend
 from thermoledger.router.catalogue import Group
 from thermoledger.router.fleet import Fleet

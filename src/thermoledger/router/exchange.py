@@ -5,7 +5,7 @@ import logging
 import ssl
 import time
 
-from thermoledger.control import placement
+from thermoledger.control.placement import placer as placement
 from thermoledger.router.backend import Backend
 from thermoledger.router.client import Client
 from thermoledger.router.dispatch import Dispatcher

@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 import aiohttp
 import msgspec
 
-from thermoledger.control.placement_heat import DeviceHeat, Ranking
+from thermoledger.control.placement.heat import DeviceHeat, Ranking
 from thermoledger.model import channels
 from thermoledger.model.devices import Limits
 from thermoledger.net.listen import read_token, write_token

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Container, Mapping, Sequence
 
-from thermoledger.control.placement import Placer
+from thermoledger.control.placement.placer import Placer
 from thermoledger.model.events import Event
 from thermoledger.router.backend import Backend, link_to
 from thermoledger.router.catalogue import Catalogue

@@ -5,9 +5,9 @@ import zlib
 
 import msgspec
 
-from thermoledger.control import placement
-from thermoledger.control.affinity import estimate_tokens, prefix_hashes
-from thermoledger.control.placement_settings import Priority
+from thermoledger.control.placement import placer as placement
+from thermoledger.control.placement.affinity import estimate_tokens, prefix_hashes
+from thermoledger.control.placement.settings import Priority
 from thermoledger.router.refusals import Refusal
 from thermoledger.router.request_reader import Request
 

@@ -12,17 +12,17 @@ from fastapi import FastAPI, Request, Response
 from fastapi_offline import FastAPIOffline
 
 from thermoledger.ledger.ledger import Ledger, UnknownDeviceError
-from thermoledger.ledger.recorder import Recorder
+from thermoledger.ledger.recording.recorder import Recorder
 from thermoledger.ledger.state_dir import open_spool, server_name
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.settings import SettingsFile
 from thermoledger.server.access import AccessControl, Tokens
+from thermoledger.server.collection.sampling import Sampler
 from thermoledger.server.context import Context
 from thermoledger.server.features import FEATURES
-from thermoledger.server.fleet import Fleet
 from thermoledger.server.responses import json_response
-from thermoledger.server.sampling import Sampler
 from thermoledger.server.settings import ServeSettings
+from thermoledger.server.state.fleet import Fleet
 from thermoledger.sources.base import Source
 from thermoledger.store.database import StoreError
 

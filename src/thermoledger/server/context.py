@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from prometheus_client import Metric
 
 from thermoledger.ledger.ledger import Ledger
-from thermoledger.ledger.recorder import Recorder
+from thermoledger.ledger.recording.recorder import Recorder
 from thermoledger.model.settings import SettingsFile
-from thermoledger.server.fleet import Fleet
+from thermoledger.server.collection.sampling import Sampler
 from thermoledger.server.jobs import Jobs
-from thermoledger.server.sampling import Sampler
+from thermoledger.server.state.fleet import Fleet
 
 
 @dataclass

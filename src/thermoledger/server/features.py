@@ -1,19 +1,10 @@
 """The parts of the server. Each has `install(app, context)`, which adds its routes and jobs."""
 
-from thermoledger.server import (
-    alerting,
-    dashboard,
-    devices,
-    diagnosis,
-    discovery,
-    events,
-    health,
-    marking,
-    metrics,
-    peers,
-    placement,
-    upkeep,
-)
+from thermoledger.server.actions import alerting, marking
+from thermoledger.server.collection import discovery
+from thermoledger.server.dashboard import routes as dashboard
+from thermoledger.server.routes import devices, diagnosis, events, health, metrics, placement
+from thermoledger.server.state import peers, upkeep
 
 FEATURES = (
     upkeep.install,

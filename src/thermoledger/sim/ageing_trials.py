@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 
-from thermoledger.diagnosis.digest import digest
+from thermoledger.diagnosis.daily.digest import digest
+from thermoledger.diagnosis.daily.observation import DAY_S, Observation
+from thermoledger.diagnosis.daily.observe import observe
+from thermoledger.diagnosis.faults.presence import Seen
 from thermoledger.diagnosis.fleet import FleetDiagnosis, Subject, diagnose
-from thermoledger.diagnosis.maintenance import Job
-from thermoledger.diagnosis.observation import DAY_S, Observation
-from thermoledger.diagnosis.observe import observe
-from thermoledger.diagnosis.presence import Seen
 from thermoledger.diagnosis.settings import DiagnosisSettings
+from thermoledger.diagnosis.upkeep.maintenance import Job
 from thermoledger.model.devices import Device
 from thermoledger.model.series import Series
 from thermoledger.model.topology import Topology

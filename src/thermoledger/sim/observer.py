@@ -7,14 +7,14 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from thermoledger.control.placement_heat import DeviceHeat
-from thermoledger.diagnosis.fit import NotIdentifiable, fit_model
-from thermoledger.diagnosis.grid import make_grid
-from thermoledger.diagnosis.packages import PACKAGES, package_of
+from thermoledger.control.placement.heat import DeviceHeat
+from thermoledger.diagnosis.thermal.fit import NotIdentifiable, fit_model
+from thermoledger.diagnosis.thermal.grid import make_grid
+from thermoledger.diagnosis.upkeep.packages import PACKAGES, package_of
 from thermoledger.history.figures import Figures
 from thermoledger.history.summary import Summary, extend
 from thermoledger.history.thresholds import Thresholds
-from thermoledger.ledger.placement_input import HeatReader
+from thermoledger.ledger.queries.placement_input import HeatReader
 from thermoledger.model import channels
 from thermoledger.model.series import Track
 from thermoledger.sim.plant import Plant

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from thermoledger.control.cooldown import Cooldown, Planner, apply_shares
-from thermoledger.control.cooldown_settings import CooldownSettings
-from thermoledger.control.placement import PlacementSettings, Placer, Ticket
+from thermoledger.control.cooldown.planner import Cooldown, Planner, apply_shares
+from thermoledger.control.cooldown.settings import CooldownSettings
+from thermoledger.control.placement.placer import PlacementSettings, Placer, Ticket
 from thermoledger.sim.engine import Job
 from thermoledger.sim.observer import Observer
 from thermoledger.sim.outcome import Outcome, Recorder

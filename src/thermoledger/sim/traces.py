@@ -10,11 +10,11 @@ from pathlib import Path
 
 import msgspec
 
+from thermoledger.logs.inputs import Readable, display_name, open_members, refusing_damage
+from thermoledger.logs.options import LogNotes
+from thermoledger.logs.text import read_blocks
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.sim.traffic import Trace, TracedRequest
-from thermoledger.sources.logs.inputs import Readable, display_name, open_members, refusing_damage
-from thermoledger.sources.logs.options import LogNotes
-from thermoledger.sources.logs.text import read_blocks
 
 MAX_LINES = 2_000_000
 MAX_BYTES = 256 << 20

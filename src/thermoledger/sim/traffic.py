@@ -7,8 +7,8 @@ from itertools import count
 
 import numpy as np
 
-from thermoledger.control.affinity import CHECKPOINT_TOKENS
-from thermoledger.control.placement import Request
+from thermoledger.control.placement.affinity import CHECKPOINT_TOKENS
+from thermoledger.control.placement.placer import Request
 from thermoledger.sim.engine import BLOCK_TOKENS, Job
 from thermoledger.sim.scenarios import Scenario
 

@@ -1,1 +1,1 @@
-"""One module per live sensor or protocol; files are in `logs`."""
+"""One module per live sensor or protocol. Saved files are read by `thermoledger.logs`."""

@@ -25,8 +25,8 @@ def open_sources(specs: Sequence[str] | None, settings: SettingsFile) -> list[So
 
 
 def _detect(settings: SourcesSettings) -> list[Source]:
-    from thermoledger.sources.nvml import library_is_installed
-    from thermoledger.sources.sysfs import SysfsSource
+    from thermoledger.sources.nvidia.nvml import library_is_installed
+    from thermoledger.sources.sysfs.source import SysfsSource
 
     sources: list[Source] = []
     if library_is_installed():
@@ -42,15 +42,15 @@ def _detect(settings: SourcesSettings) -> list[Source]:
 def _open(spec: str, settings: SourcesSettings) -> Sequence[Source]:
     kind, _, argument = spec.partition(":")
     if spec == "nvml":
-        from thermoledger.sources.nvml import NvmlSource
+        from thermoledger.sources.nvidia.nvml import NvmlSource
 
         return [NvmlSource(settings.local_host())]
     if spec == "nvidia-smi":
-        from thermoledger.sources.nvidia_smi import NvidiaSmiSource
+        from thermoledger.sources.nvidia.smi import NvidiaSmiSource
 
         return [NvidiaSmiSource(settings.local_host(), settings.timeout_s)]
     if spec == "sysfs" or (kind == "sysfs" and argument):
-        from thermoledger.sources.sysfs import SysfsSource
+        from thermoledger.sources.sysfs.source import SysfsSource
 
         return [SysfsSource(Path(argument).expanduser() if argument else SYSFS_ROOT, settings)]
     return _open_remote(spec, settings)

@@ -7,8 +7,8 @@ from dataclasses import replace
 from thermoledger.model import channels
 from thermoledger.model.devices import gpu_device, host_device
 from thermoledger.model.readings import Reading
-from thermoledger.sources import host_sensors
 from thermoledger.sources.exporters.identity import Identifier, Labels
+from thermoledger.sources.sysfs import host_sensors
 from thermoledger.sources.validation import add_with_family
 
 ZONE = "node_thermal_zone_temp"

@@ -1,0 +1,164 @@
+"""`thermoledger cluster`: it asks the schedulers themselves, so it needs no server or ledger."""
+
+import argparse
+import contextlib
+import json
+import logging
+import time
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from typing import TypeVar
+
+import msgspec
+
+from thermoledger.actuators.node_marks import Marker
+from thermoledger.actuators.schedulers import configured_markings
+from thermoledger.cli.options.ledger import add_ledger_options, open_chosen_ledger
+from thermoledger.cli.render.output import printable, warn
+from thermoledger.control.cluster.marks import Node
+from thermoledger.ledger.records import cluster_log
+from thermoledger.model.errors import ThermoledgerError
+from thermoledger.model.events import Event
+from thermoledger.model.settings import SettingsFile
+from thermoledger.store.database import Database
+
+SHOWN_EVENTS = 20
+T = TypeVar("T")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "action",
+        nargs="?",
+        choices=("show", "undo", "resume"),
+        default="show",
+        help="`undo` lifts the marks and pauses marking until `resume`",
+    )
+    parser.add_argument("nodes", nargs="*", metavar="NODE", help="default: every node")
+    parser.add_argument(
+        "--expired", action="store_true", help="for undo: only expired drains, and with no pause"
+    )
+    parser.add_argument("--json", action="store_true", help="for show: print JSON")
+    add_ledger_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    if (args.expired and args.action != "undo") or (args.json and args.action != "show"):
+        raise ThermoledgerError("--expired goes with `undo`, and --json with `show`")
+    file = SettingsFile(args.config)
+    if not any(map(file.has, ("kubernetes", "slurm", "haproxy"))):
+        raise ThermoledgerError(
+            "give the server's settings, with their [kubernetes] or [slurm] section: --config FILE"
+        )
+    cluster_log.log.setLevel(logging.WARNING)  # each deed is printed instead
+    if args.action == "resume":
+        _resume(args)
+        return 0
+    markers = [marking.marker for marking in configured_markings(file, also_disabled=True)]
+    failures: list[str] = []
+    (_undo if args.action == "undo" else _show)(args, markers, failures)
+    if failures:
+        raise ThermoledgerError(printable("; ".join(dict.fromkeys(failures))))
+    return 0
+
+
+def _show(args: argparse.Namespace, markers: list[Marker], failures: list[str]) -> None:
+    marks = list(_marked(markers, args.nodes, failures))
+    stored = _with_ledger(
+        args,
+        lambda database: (cluster_log.paused(database), cluster_log.latest(database, SHOWN_EVENTS)),
+        "pauses and past actions are unknown",
+    )
+    paused, past = (sorted(stored[0]), stored[1]) if stored else (None, None)
+    if args.json:
+        rows = [
+            {
+                "node": node.name,
+                "mark": marker.name,
+                "value": node.mark,
+                "expires_s": node.expires_s,
+            }
+            for marker, node in marks
+        ]
+        answer = {"marks": rows, "paused": paused, "events": msgspec.to_builtins(past)}
+        print(json.dumps(answer, indent=2))
+        return
+    lines = [
+        f"{node.name}  {marker.title}: {node.mark}"
+        + ("" if node.expires_s is None else f", until {_clock(node.expires_s)}")
+        for marker, node in marks
+    ] or ([] if failures else ["No node is marked."])
+    if paused:
+        where = "every node" if cluster_log.EVERYWHERE in paused else ", ".join(paused)
+        lines.append(f"Marking is paused on {where}.")
+    if past := [event for event in past or () if not args.nodes or event.subject in args.nodes]:
+        lines += ["", "Lately:", *(f"{_clock(event.time_s)}  {event.reason}" for event in past)]
+    for line in lines:
+        print(printable(line))
+
+
+def _undo(args: argparse.Namespace, markers: list[Marker], failures: list[str]) -> None:
+    def pause(database: Database) -> bool:
+        cluster_log.pause(database, args.nodes)
+        print("Marking is paused until `thermoledger cluster resume`.")
+        return True
+
+    marks = list(_marked(markers, args.nodes, failures))
+    if args.expired:
+        marks = [(m, n) for m, n in marks if n.expires_s is not None and n.expires_s <= time.time()]
+    paused = args.expired or _with_ledger(args, pause, "a server may mark these nodes again")
+    why = "It has expired." if args.expired else "An operator undid it."
+    done = []
+    for marker, node in marks:
+        try:
+            marker.lift(node.name)
+        except ThermoledgerError as error:
+            failures.append(f"{node.name}: {error}")
+            continue
+        reason = f"{marker.title} lifted from {node.name}. {why}"
+        print(printable(reason))
+        code = f"{marker.name}_lifted"
+        done.append(Event(time.time(), cluster_log.KIND, code, reason, node.name, (), node.name))
+    if done and paused:
+        _with_ledger(args, lambda database: cluster_log.record(database, done), "it is not logged")
+    if not (marks or failures or args.expired):
+        print("No node was marked.")
+
+
+def _resume(args: argparse.Namespace) -> None:
+    with contextlib.closing(open_chosen_ledger(args).database) as database:
+        if args.nodes and cluster_log.EVERYWHERE in cluster_log.paused(database):
+            raise ThermoledgerError("marking is paused on every node, so resume with no node named")
+        cluster_log.resume(database, args.nodes)
+    print("Marking is resumed.")
+
+
+def _marked(
+    markers: list[Marker], names: list[str], failures: list[str]
+) -> Iterator[tuple[Marker, Node]]:
+    """One scheduler's failure does not keep the other's marks from being seen or lifted."""
+    unknown = set(names)
+    for marker in markers:
+        try:
+            nodes = marker.survey()
+        except ThermoledgerError as error:
+            failures.append(str(error))
+            continue
+        unknown -= {node.name for node in nodes}
+        chosen = (node for node in nodes if not names or node.name in names)
+        yield from ((marker, node) for node in chosen if node.mark is not None)
+    if unknown and not failures:
+        raise ThermoledgerError(f"no scheduler has a node named {min(unknown)!r}")
+
+
+def _with_ledger(args: argparse.Namespace, use: Callable[[Database], T], loss: str) -> T | None:
+    try:
+        with contextlib.closing(open_chosen_ledger(args).database) as database:
+            return use(database)
+    except (ThermoledgerError, OSError) as error:
+        warn(f"without the ledger, {loss}: {error}")
+        return None
+
+
+def _clock(time_s: float) -> str:
+    return datetime.fromtimestamp(time_s).strftime("%Y-%m-%d %H:%M:%S")

@@ -1,0 +1,104 @@
+"""`thermoledger maintenance`"""
+
+import argparse
+import sys
+import time
+from collections.abc import Iterator
+
+import msgspec
+
+from thermoledger.cli.commands.status import window_end_s
+from thermoledger.cli.options.ledger import add_ledger_options, open_chosen_ledger
+from thermoledger.cli.render.diagnosis import date, gain_words
+from thermoledger.cli.render.output import printable
+from thermoledger.cli.render.tables import device_label
+from thermoledger.diagnosis.upkeep.maintenance import JOB_WORDS, JOBS, Due
+from thermoledger.ledger.diagnosis.inputs import diagnosis_setup
+from thermoledger.ledger.ledger import Ledger
+from thermoledger.ledger.queries.status import diagnosed_status
+from thermoledger.ledger.records.maintenance import Done, Request, done_jobs, record_job, with_gains
+from thermoledger.model.errors import ThermoledgerError
+from thermoledger.model.settings import SettingsFile
+
+_UPCOMING_LISTED = 6
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--record", choices=JOBS, help="record a job that was done")
+    parser.add_argument("--host", metavar="NAME", help="the host whose jobs to record or list")
+    parser.add_argument("--device", help="record the job on this GPU alone")
+    parser.add_argument("--note", default="", metavar="TEXT", help="kept with the record")
+    parser.add_argument(
+        "--at",
+        metavar="TIME|last",
+        help="when the job was finished, or the time to list for (default: now)",
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    add_ledger_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    if not args.record and (args.device or args.note):
+        raise ThermoledgerError("--device and --note go with --record")
+    with open_chosen_ledger(args) as ledger:
+        ledger.load_journal()
+        result, lines = _record(ledger, args) if args.record else _list(ledger, args)
+    if args.json:
+        sys.stdout.write(msgspec.json.format(msgspec.json.encode(result)).decode() + "\n")
+    else:
+        print(*map(printable, lines), sep="\n")
+    return 0
+
+
+def _record(ledger: Ledger, args: argparse.Namespace) -> tuple[object, list[str]]:
+    time_s = window_end_s(ledger, args.at)
+    request = Request(args.record, args.host, args.device, time_s, args.note)
+    job = record_job(ledger, request, time.time())
+    whom = job.device_ids[0] if len(job.device_ids) == 1 else f"{len(job.device_ids)} GPUs"
+    return job, [
+        f"Recorded the {JOB_WORDS[job.job]} of {whom} on {_host(job.host)}, {date(job.time_s)}.",
+        "The baseline starts again. What the job gained shows from the next UTC day.",
+    ]
+
+
+def _list(ledger: Ledger, args: argparse.Namespace) -> tuple[object, list[str]]:
+    at_s = window_end_s(ledger, args.at)
+    figures, diagnosis = diagnosed_status(ledger, at_s, diagnosis_setup(SettingsFile(args.config)))
+    due = [each for each in diagnosis.due if args.host in (None, each.host)]
+    if args.host and not due:
+        raise ThermoledgerError(f"no GPU is on host {args.host!r}")
+    jobs = [job for job in done_jobs(ledger, at_s) if args.host in (None, job.host)]
+    done = with_gains(ledger, jobs)
+    labels = {device["id"]: device_label(device) for _, device in figures}
+    return {"due": due, "done": done}, [*_due_lines(due, labels), *_done_lines(done)]
+
+
+def _due_lines(due: list[Due], labels: dict[str, str]) -> Iterator[str]:
+    def line(each: Due) -> str:
+        named = ", ".join(labels[key] for key in each.device_ids[:4])
+        whom = f" ({named}{', ...' if each.device_ids[4:] else ''})" if named else ""
+        return (
+            f"  {date(each.due_s)}  {_host(each.host)}: {JOB_WORDS[each.job]}; {each.reason}{whom}"
+        )
+
+    now, later = [d for d in due if d.overdue], [d for d in due if not d.overdue]
+    yield "Due now" if now else "Nothing is due."
+    yield from map(line, now)
+    if later:
+        yield "Coming up"
+        yield from map(line, later[:_UPCOMING_LISTED])
+    if later[_UPCOMING_LISTED:]:
+        yield f"  and {len(later) - _UPCOMING_LISTED} later ones, which --json lists"
+
+
+def _done_lines(done: list[Done]) -> Iterator[str]:
+    if done:
+        yield "Done"
+    for job in done:
+        note = f" ({job.note})" if job.note else ""
+        what = f"{JOB_WORDS[job.job]}{note}"
+        yield f"  {date(job.time_s)}  {_host(job.host)}: {what}; {gain_words(job)}"
+
+
+def _host(name: str | None) -> str:
+    return name or "an unnamed host"

@@ -1,0 +1,38 @@
+"""`thermoledger report`"""
+
+import argparse
+from pathlib import Path
+
+from thermoledger.cli.options.common import add_config
+from thermoledger.cli.options.inputs import add_inputs, print_notes, read_inputs
+from thermoledger.cli.options.ledger import add_threshold
+from thermoledger.cli.render.output import add_formats, print_figures
+from thermoledger.ledger.queries.file_report import report_on
+from thermoledger.logs.options import LogNotes
+from thermoledger.model.settings import SettingsFile
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_inputs(parser)
+    add_threshold(parser)
+    add_formats(parser)
+    parser.add_argument(
+        "--html", type=Path, metavar="FILE", help="also write one self-contained page with plots"
+    )
+    add_config(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    notes = LogNotes()
+    pieces, page = read_inputs(args, notes), None
+    if args.html:
+        from thermoledger.pages.report import ReportPage
+
+        page = ReportPage(args.html, args.files)
+        pieces = page.watching(pieces)
+    fleet = report_on(pieces, SettingsFile(args.config), dict(args.threshold))
+    if page:
+        page.write(fleet, notes)
+    print_figures(fleet | {"skipped_rows": notes.skipped_rows}, args)
+    print_notes(notes)
+    return 0

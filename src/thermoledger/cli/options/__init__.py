@@ -1,0 +1,1 @@
+"""Flags and inputs that several commands share."""

@@ -1,0 +1,77 @@
+"""Flags of the commands that read saved logs."""
+
+import argparse
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from thermoledger.cli.options.common import positive_number
+from thermoledger.logs.dates import parse_time
+from thermoledger.logs.options import LogOptions
+
+
+def add_log_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "files",
+        nargs="+",
+        metavar="FILE",
+        help="nvidia-smi CSV, dmon or XML, a saved scrape, CSV or JSON Lines; "
+        "may be compressed or in a tar archive; - is standard input",
+    )
+    parser.add_argument(
+        "--interval",
+        type=positive_number,
+        metavar="S",
+        help="seconds between readings; needed where a log has no times",
+    )
+    add_reading_options(parser)
+
+
+def add_reading_options(parser: argparse.ArgumentParser) -> None:
+    """For a command that names its log and its --interval itself."""
+    group = parser.add_argument_group("what a log does not say")
+    group.add_argument("--host", metavar="NAME", help="the machine that it comes from")
+    group.add_argument("--start", metavar="TIME", help="when it began, if it has no dates")
+    group.add_argument(
+        "--column",
+        action="append",
+        type=_column,
+        metavar="NAME=ROLE",
+        help="what a column holds, by name or position from 1: time, index, uuid, host, die, "
+        "memory, vrm, inlet, coolant, board, power_w, ignore and more; repeatable",
+    )
+    group.add_argument(
+        "--timezone",
+        type=_zone,
+        metavar="ZONE",
+        help="the zone of its dates, such as UTC or Europe/Berlin (default: this machine's)",
+    )
+    group.add_argument(
+        "--date-order", choices=("dmy", "mdy"), help="how to read a date such as 01/02/2026"
+    )
+
+
+def log_options(args: argparse.Namespace, *, for_storage: bool = False) -> LogOptions:
+    return LogOptions(
+        interval_s=args.interval,
+        host=args.host,
+        start_s=None if args.start is None else parse_time(args.start, args.timezone),
+        columns=tuple(args.column or ()),
+        timezone=args.timezone,
+        date_order=args.date_order,
+        for_storage=for_storage,
+    )
+
+
+def _column(text: str) -> tuple[str, str]:
+    name, _, role = text.rpartition("=")
+    if not name.strip() or not role.strip():
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=ROLE, such as t1=die or 4=die")
+    return name.strip(), role.strip()
+
+
+def _zone(text: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(text)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a time zone, such as UTC or Europe/Berlin"
+        ) from None

@@ -1,0 +1,127 @@
+"""`prometheus:URL` in place of a file, for `report` and `import`."""
+
+import argparse
+import hashlib
+import json
+import re
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime, tzinfo
+from pathlib import Path
+
+from thermoledger.cli.render.output import warn
+from thermoledger.cli.render.progress import Progress
+from thermoledger.logs.dates import parse_time
+from thermoledger.model.errors import ThermoledgerError
+from thermoledger.model.series import Series
+from thermoledger.model.settings import SettingsFile
+
+PREFIX = "prometheus:"
+DEFAULT_SPAN_S = 30 * 86_400
+MAX_SPAN_S = 3660 * 86_400
+BOOKMARK_FORMAT = 1
+_UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("history from prometheus:URL, given in place of FILE")
+    group.add_argument(
+        "--since",
+        metavar="TIME",
+        help="a date, or an age such as 12h or 14d (default: 30 days before --until)",
+    )
+    group.add_argument("--until", metavar="TIME", help="likewise (default: now)")
+
+
+def is_prometheus(word: str) -> bool:
+    return word.startswith(PREFIX)
+
+
+def read_series(
+    word: str, args: argparse.Namespace, settings: SettingsFile, *, state_dir: Path | None = None
+) -> Iterator[Series]:
+    """With `state_dir` it resumes, so each piece must be stored before the next is asked for."""
+    # Imported here, so that reading a file does not wait for the HTTP and TLS libraries.
+    from thermoledger.net.http import redact
+    from thermoledger.sources.prometheus.history import DAY_S, read_history
+
+    url = word.removeprefix(PREFIX)
+    start_s, end_s = _span(args.since, args.until, args.timezone)
+    bookmark = _Bookmark(state_dir, redact(url), settings, start_s)
+    resume_s = bookmark.resume_s(end_s)
+    if resume_s > start_s:
+        warn(f"resuming an earlier import at {_date(resume_s)}")
+    day_s = None
+    with Progress("reading") as progress:
+        for piece in read_history(
+            url, resume_s, end_s, settings, lambda done_s, total_s: progress(done_s / total_s)
+        ):
+            piece_day_s = piece.first_s // DAY_S * DAY_S
+            yield piece  # a day's first piece makes the importer finish the day before
+            if day_s is not None and piece_day_s > day_s:
+                bookmark.save(piece_day_s)
+            day_s = piece_day_s
+    bookmark.remove()
+    if day_s is None and resume_s == start_s:
+        raise ThermoledgerError(
+            f"{redact(url)} has no GPU readings from {_date(start_s)} to {_date(end_s)}; "
+            "check --since, --until and [sources] prometheus_selector"
+        )
+
+
+def _span(since: str | None, until: str | None, zone: tzinfo | None) -> tuple[float, float]:
+    now_s = time.time()
+    end_s = now_s if until is None else min(now_s, _time_s(until, now_s, zone))
+    start_s = end_s - DEFAULT_SPAN_S if since is None else _time_s(since, now_s, zone)
+    if start_s >= end_s:
+        raise ThermoledgerError("--since must be in the past, and before --until")
+    if end_s - start_s > MAX_SPAN_S:
+        raise ThermoledgerError("--since may be ten years before --until at most")
+    return max(0.0, start_s), end_s
+
+
+def _time_s(text: str, now_s: float, zone: tzinfo | None) -> float:
+    if age := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?)([smhdw])", text.strip()):
+        return max(0.0, now_s - float(age[1]) * _UNITS_S[age[2]])
+    return parse_time(text, zone)
+
+
+def _date(time_s: float) -> str:
+    return f"{datetime.fromtimestamp(time_s, UTC):%Y-%m-%d %H:%M} UTC"
+
+
+class _Bookmark:
+    """How far an unfinished import got. Losing it costs time only: nothing is counted twice."""
+
+    def __init__(
+        self, state_dir: Path | None, url: str, settings: SettingsFile, start_s: float
+    ) -> None:
+        # Other settings may mean other series, or another ledger.
+        content = settings.path.read_bytes() if settings.path else b""
+        digest = hashlib.sha256(url.encode() + b"\n" + content).hexdigest()[:16]
+        self._path = state_dir / f"import-{digest}.json" if state_dir else None
+        self._start_s = start_s
+
+    def resume_s(self, end_s: float) -> float:
+        try:
+            saved = json.loads(self._path.read_bytes()) if self._path else {}
+            fits = saved["start_s"] <= self._start_s < saved["done_s"] < end_s
+            return (
+                float(saved["done_s"])
+                if fits and saved["format"] == BOOKMARK_FORMAT
+                else self._start_s
+            )
+        except (OSError, ValueError, KeyError, TypeError):
+            return self._start_s
+
+    def save(self, done_s: float) -> None:
+        if self._path:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            draft = self._path.with_suffix(".new")
+            saved = {"format": BOOKMARK_FORMAT, "start_s": self._start_s, "done_s": done_s}
+            draft.write_text(json.dumps(saved))
+            draft.replace(self._path)
+
+    def remove(self) -> None:
+        if self._path:
+            self._path.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""What to tell Alertmanager, load balancers and cluster schedulers."""

@@ -1,0 +1,1 @@
+"""Planning windows of light load."""

@@ -1,0 +1,284 @@
+"""Planned windows of light load. They steer new requests, and never touch running ones.
+
+The planner's whole state is a list of `Cooldown`s. Each function returns a new list, and the
+events that record the change.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from thermoledger.control.cooldown.settings import CooldownSettings
+from thermoledger.control.placement.heat import LONG_PROMPT_S, DeviceHeat, Forecast, forecast
+from thermoledger.control.placement.settings import PlacementSettings
+from thermoledger.model.errors import ThermoledgerError
+from thermoledger.model.events import Event
+
+LOOK_AHEAD_MIN = 1.0
+EASE_FROM = 0.7  # of the allowed swing
+
+
+class Cooldown(msgspec.Struct, frozen=True, kw_only=True):
+    """Stored as JSON, so fields may be added but not changed."""
+
+    device_id: str
+    started_s: float
+    ends_s: float
+    share: float
+    ramp_s: float
+    code: str  # heading_for_throttle or by_operator
+    reason: str
+    start_c: float | None = None
+    lowest_c: float | None = None
+    max_swing_k: float | None = None
+    ended: bool = False  # its effect has been recorded
+
+    def is_over(self, now_s: float) -> bool:
+        return now_s >= self.ends_s + self.ramp_s
+
+    def share_at(self, now_s: float, recent_c: float | None) -> float:
+        if self.is_over(now_s):
+            return 1.0
+        regained = (now_s - self.ends_s) / self.ramp_s if now_s > self.ends_s else 0.0
+        if self.max_swing_k and self.start_c is not None and recent_c is not None:
+            # A deep swing costs more in fatigue than it saves in wear.
+            swung = (self.start_c - recent_c) / self.max_swing_k
+            regained = max(regained, min(1.0, (swung - EASE_FROM) / (1 - EASE_FROM)))
+        return self.share + (1 - self.share) * regained
+
+
+class Change(NamedTuple):
+    cooldowns: list[Cooldown]
+    events: list[Event]
+
+
+class CooldownRefused(ThermoledgerError):
+    """The request was understood, but a limit or the present state forbids it."""
+
+
+class Planner:
+    def __init__(self, settings: CooldownSettings, placement: PlacementSettings) -> None:
+        self.settings = settings
+        self._placement = placement
+
+    def plan(
+        self, cooldowns: Sequence[Cooldown], devices: Mapping[str, DeviceHeat], now_s: float
+    ) -> Change:
+        """End what is due, forget what no longer matters, and start at most one cooldown."""
+        change = Change([], [])
+        for cooldown in cooldowns:
+            if not cooldown.ended:
+                cooldown, events = self._follow(cooldown, devices.get(cooldown.device_id), now_s)
+                change.events.extend(events)
+            if now_s < cooldown.ends_s + max(cooldown.ramp_s, self.settings.min_interval_s):
+                change.cooldowns.append(cooldown)
+        if self.settings.automatic and (found := self._neediest(change.cooldowns, devices, now_s)):
+            change.cooldowns.append(found[0])
+            change.events.append(found[1])
+        return change
+
+    def start(
+        self,
+        cooldowns: Sequence[Cooldown],
+        devices: Mapping[str, DeviceHeat],
+        device_id: str,
+        now_s: float,
+        *,
+        duration_s: float | None = None,
+        share: float | None = None,
+        note: str = "",
+        force: bool = False,
+    ) -> Change:
+        """An operator's cooldown. `force` overrides the limit and the capacity floor."""
+        share = self.settings.share if share is None else share
+        others = [each for each in cooldowns if each.device_id != device_id]
+        if any(each.device_id == device_id and now_s < each.ends_s for each in cooldowns):
+            raise CooldownRefused(f"{device_id} is cooling down already")
+        if not force and (obstacle := self._obstacle(others, devices, device_id, share, now_s)):
+            raise CooldownRefused(f"{obstacle}; use force to start it all the same")
+        events = [
+            _effect(each, self._recent_c(devices[device_id]), "cooldown_ended")
+            for each in cooldowns
+            if each.device_id == device_id and not each.ended
+        ]
+        start_c = self._recent_c(devices[device_id])
+        cooldown = Cooldown(
+            device_id=device_id,
+            started_s=now_s,
+            ends_s=now_s + (duration_s or self.settings.duration_s),
+            share=share,
+            ramp_s=self.settings.ramp_s,
+            code="by_operator",
+            reason=f"an operator asked for it: {note}" if note else "an operator asked for it",
+            start_c=start_c,
+            lowest_c=start_c,
+        )
+        return Change([*others, cooldown], [*events, _started(cooldown, devices[device_id], {})])
+
+    def end(
+        self,
+        cooldowns: Sequence[Cooldown],
+        devices: Mapping[str, DeviceHeat],
+        device_id: str,
+        now_s: float,
+    ) -> Change:
+        """No limit ever stands in the way of this. The load still ramps back."""
+        for cooldown in cooldowns:
+            if cooldown.device_id == device_id and now_s < cooldown.ends_s:
+                cut = replace(cooldown, ends_s=max(now_s, cooldown.started_s), ended=True)
+                event = _effect(cut, self._recent_c(devices.get(device_id)), "ended_by_operator")
+                return Change([cut if each is cooldown else each for each in cooldowns], [event])
+        raise CooldownRefused(f"{device_id} is not cooling down")
+
+    def _recent_c(self, heat: DeviceHeat | None) -> float | None:
+        known = forecast(heat, self._placement) if heat else None
+        return round(known.sustained_c, 1) if known else None
+
+    def _follow(
+        self, cooldown: Cooldown, heat: DeviceHeat | None, now_s: float
+    ) -> tuple[Cooldown, list[Event]]:
+        # If no server ran when it ended, today's temperature is not its effect.
+        in_time = now_s - cooldown.ends_s <= self._placement.stale_after_s
+        recent_c = self._recent_c(heat) if in_time else None
+        if recent_c is not None and (cooldown.lowest_c is None or recent_c < cooldown.lowest_c):
+            cooldown = replace(cooldown, lowest_c=recent_c)
+        if now_s < cooldown.ends_s:
+            return cooldown, []
+        return replace(cooldown, ended=True), [_effect(cooldown, recent_c, "cooldown_ended")]
+
+    def _neediest(
+        self, cooldowns: Sequence[Cooldown], devices: Mapping[str, DeviceHeat], now_s: float
+    ) -> tuple[Cooldown, Event] | None:
+        settings = self.settings
+        if _running(cooldowns, now_s) >= settings.max_at_once:
+            return None
+        resting = {each.device_id for each in cooldowns}
+        at_risk = [
+            (headroom_k, heat.id, known)
+            for heat in devices.values()
+            if heat.debt_minutes is not None
+            and heat.debt_minutes >= settings.min_debt_minutes
+            and heat.id not in resting
+            and (known := forecast(heat, self._placement))
+            and (headroom_k := _forecast_headroom_k(heat, known)) <= settings.headroom_k
+        ]
+        if not at_risk:
+            return None
+        headroom_k, device_id, known = min(at_risk, key=lambda risk: risk[:2])
+        if self._obstacle(cooldowns, devices, device_id, settings.share, now_s):
+            return None
+        heat, start_c = devices[device_id], round(known.sustained_c, 1)
+        cooldown = Cooldown(
+            device_id=device_id,
+            started_s=now_s,
+            ends_s=now_s + settings.duration_s,
+            share=settings.share,
+            ramp_s=settings.ramp_s,
+            code="heading_for_throttle",
+            reason=f"it has {heat.debt_minutes:.0f} minutes of debt, and at {start_c:.0f} °C "
+            + (
+                f"a long prompt is forecast to leave {headroom_k:.1f} K to throttling"
+                if headroom_k > 0
+                else "a long prompt is forecast to throttle it"
+            ),
+            start_c=start_c,
+            lowest_c=start_c,
+            max_swing_k=settings.max_swing_k if settings.share else None,
+        )
+        return cooldown, _started(cooldown, heat, {"forecast_headroom_k": round(headroom_k, 1)})
+
+    def _obstacle(
+        self,
+        cooldowns: Sequence[Cooldown],
+        devices: Mapping[str, DeviceHeat],
+        device_id: str,
+        share: float,
+        now_s: float,
+    ) -> str | None:
+        if _running(cooldowns, now_s) >= (limit := self.settings.max_at_once):
+            return f"at most {limit} may be cooling down or ramping back at once (max_at_once)"
+        shares = {each.device_id: each.share for each in cooldowns if not each.is_over(now_s)}
+        shares[device_id] = share
+        # Devices that report nothing may be retired: they are neither capacity nor fleet.
+        fleet = [
+            (heat, known) for heat in devices.values() if (known := forecast(heat, self._placement))
+        ]
+        # One that is at its own limit cannot take up another's load.
+        capacity = sum(
+            shares.get(heat.id, 1.0 if known.headroom_k > 0 else 0.0) for heat, known in fleet
+        )
+        if capacity < self.settings.capacity_floor * len(fleet):
+            return (
+                f"it would leave {capacity / len(fleet):.0%} of the fleet's capacity, "
+                f"and the floor is {self.settings.capacity_floor:.0%} (capacity_floor)"
+            )
+        return None
+
+
+def apply_shares(
+    cooldowns: Sequence[Cooldown], devices: Mapping[str, DeviceHeat], now_s: float
+) -> None:
+    """Write each cooldown's present share into its device."""
+    for cooldown in cooldowns:
+        if heat := devices.get(cooldown.device_id):
+            heat.share = round(cooldown.share_at(now_s, heat.recent_c), 3)
+
+
+def _running(cooldowns: Sequence[Cooldown], now_s: float) -> int:
+    return sum(not each.is_over(now_s) for each in cooldowns)
+
+
+def _forecast_headroom_k(heat: DeviceHeat, known: Forecast) -> float:
+    rise_k = max(0.0, heat.rising_k_per_min or 0.0) * LOOK_AHEAD_MIN
+    return known.headroom_k - rise_k - known.burst_rise_k(LONG_PROMPT_S)
+
+
+def _known(**numbers: float | None) -> dict[str, float]:
+    return {name: value for name, value in numbers.items() if value is not None}
+
+
+def _started(cooldown: Cooldown, heat: DeviceHeat, numbers: dict[str, float]) -> Event:
+    load = f"{cooldown.share:.0%} of its load" if cooldown.share else "no new requests"
+    planned_s = round(cooldown.ends_s - cooldown.started_s, 3)
+    return Event(
+        time_s=cooldown.started_s,
+        kind="cooldown",
+        code=cooldown.code,
+        reason=f"Cooling down for {planned_s:.0f} s with {load}, because {cooldown.reason}.",
+        device_ids=(cooldown.device_id,),
+        numbers=numbers
+        | _known(
+            planned_s=planned_s,
+            share=cooldown.share,
+            start_c=cooldown.start_c,
+            debt_minutes=heat.debt_minutes,
+        ),
+    )
+
+
+def _effect(cooldown: Cooldown, end_c: float | None, code: str) -> Event:
+    lasted_s = round(cooldown.ends_s - cooldown.started_s, 3)
+    effect, cooled_k = "its effect is unknown, for lack of readings", None
+    if cooldown.start_c is not None and end_c is not None:
+        cooled_k = round(cooldown.start_c - end_c, 1)
+        effect = f"it went from {cooldown.start_c:.1f} to {end_c:.1f} °C"
+    ended = (
+        "An operator ended the cooldown" if code == "ended_by_operator" else "The cooldown ended"
+    )
+    return Event(
+        time_s=cooldown.started_s,
+        kind="cooldown",
+        code=code,
+        reason=f"{ended} after {lasted_s:.0f} s: {effect}.",
+        device_ids=(cooldown.device_id,),
+        duration_s=lasted_s,
+        numbers=_known(
+            share=cooldown.share,
+            start_c=cooldown.start_c,
+            end_c=end_c,
+            lowest_c=cooldown.lowest_c,
+            cooled_k=cooled_k,
+        ),
+    )

@@ -1,0 +1,1 @@
+"""The guard's rules: its ladder, its bands and its clock governor."""

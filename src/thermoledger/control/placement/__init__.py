@@ -1,0 +1,1 @@
+"""Choosing a backend for a request, and ranking GPUs for outside schedulers."""

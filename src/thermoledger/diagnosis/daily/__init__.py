@@ -1,0 +1,1 @@
+"""Reducing each day of readings to the little that diagnosis keeps."""

@@ -1,0 +1,116 @@
+"""All that diagnosis needs from one device's own past, small enough to keep for a whole fleet."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from thermoledger.diagnosis.daily.observation import Clocks, Ending, Observation
+from thermoledger.diagnosis.drift.trend import Trend, trend_of
+from thermoledger.diagnosis.findings import Finding
+from thermoledger.diagnosis.links.fabric import Link, errors_per_hour, link_trends
+from thermoledger.diagnosis.peers.comparison import Operating, operating_of
+from thermoledger.diagnosis.peers.positions import Stay, stays_of
+from thermoledger.diagnosis.thermal.grid import middle
+from thermoledger.diagnosis.thermal.model import ThermalModel
+from thermoledger.diagnosis.thermal.throttling import ThrottleCost, throttle_cost
+from thermoledger.diagnosis.upkeep.maintenance import Job
+
+MODEL_KEPT_DAYS = 30
+_MODELS_COMPARED = 3
+WHOLE_DAYS = 42
+# Less than this share of a usual day is too few loads, and too much of one hour's weather.
+_ENOUGH_OF_A_DAY = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class Digest:
+    last_s: float
+    model: ThermalModel | None
+    no_model_reason: str | None
+    ending: Ending | None
+    peak_w: float | None  # on days whose load varied, so that idling is not taken for full load
+    trend: Trend | None
+    operating: Operating | None
+    clocks: Clocks | None
+    fastest: Clocks | None
+    throttling: ThrottleCost | None
+    links: list[Link]
+    link_findings: list[Finding]
+    link_errors_per_hour: float | None
+    stays: list[Stay]
+    inlet_c: dict[int, float]  # measured, by day
+    fan: dict[int, float]
+
+
+def digest(
+    device_id: str, observations: Sequence[Observation], jobs: Sequence[Job], threshold_c: float
+) -> Digest:
+    """`observations` is not empty, and in the order of time. `jobs` are those on this device."""
+    latest = observations[-1]
+    stays = stays_of(device_id, observations)
+    # A job or a move to another host makes a new device of it, thermally. A new index need not:
+    # GPUs are renumbered when one of them is lost.
+    moved_s = max((o.last_s for o in observations if o.host != latest.host), default=-float("inf"))
+    since_s = max([moved_s, *(job.time_s for job in jobs)])
+    current = [o for o in observations if o.first_s >= since_s]
+    chosen = _typical_fit(current) or _typical_fit(observations)
+    model = chosen.model if chosen else None
+    resistance = model.resistance_k_per_w if model else None
+    clocks = [o.clocks for o in observations if o.clocks]
+    lately = [o.clocks for o in observations[-2:] if o.clocks]
+    links, link_findings = link_trends(observations)
+    return Digest(
+        last_s=latest.last_s,
+        model=model,
+        no_model_reason=None if model else f"not identifiable: {latest.no_model_reason}",
+        ending=latest.ending if chosen is latest else None,
+        peak_w=max((o.load.peak_w for o in observations if o.load and o.model), default=None),
+        trend=trend_of(_long_enough([o for o in observations if o.first_s >= moved_s]), since_s),
+        operating=operating_of(current) if current else None,
+        clocks=lately[-1] if lately else None,
+        fastest=max(clocks, key=lambda day: day.usual_mhz, default=None),
+        throttling=throttle_cost(observations, resistance, threshold_c),
+        links=links,
+        link_findings=link_findings,
+        link_errors_per_hour=errors_per_hour(observations),
+        stays=stays,
+        inlet_c={o.day: o.inlet_c for o in observations if o.inlet_c is not None},
+        fan={o.day: o.fan for o in observations if o.fan is not None},
+    )
+
+
+def thinned(whole: Digest, today: int) -> Digest:
+    """With ever fewer of its old days, so that years of a large fleet fit in memory.
+
+    Every device keeps the same days, and so each can still be compared with its neighbours.
+    """
+    trend = whole.trend
+    kept = [_is_kept(day, today) for day in trend.days.tolist()] if trend else []
+    return replace(
+        whole,
+        trend=trend.on_days(np.array(kept)) if trend and any(kept) else None,
+        inlet_c={day: value for day, value in whole.inlet_c.items() if _is_kept(day, today)},
+        fan={day: value for day, value in whole.fan.items() if _is_kept(day, today)},
+    )
+
+
+def _is_kept(day: int, today: int) -> bool:
+    """Every day lately, then one in 4, and half as many each time that the age doubles."""
+    periods = max(today - day, 0) // WHOLE_DAYS
+    return not periods or day % (2 << periods.bit_length()) == 0
+
+
+def _long_enough(observations: list[Observation]) -> list[Observation]:
+    """Without the last day while it has only just begun."""
+    earlier_s = np.array([o.covered_s for o in observations[-8:-1]])
+    begun = len(earlier_s) and observations[-1].covered_s < _ENOUGH_OF_A_DAY * middle(earlier_s)
+    return observations[:-1] if begun else observations
+
+
+def _typical_fit(observations: Sequence[Observation]) -> Observation | None:
+    """The latest fit, unless one just before it is far surer, as after a few minutes of a day."""
+    recent = [o for o in observations if o.day > observations[-1].day - MODEL_KEPT_DAYS]
+    fits = [(o, o.model.uncertainty) for o in recent if o.model][-_MODELS_COMPARED:]
+    surest = min((uncertainty for _, uncertainty in fits), default=0.0)
+    return next((o for o, doubt in reversed(fits) if doubt <= max(2 * surest, 0.02)), None)

@@ -1,0 +1,81 @@
+"""What diagnosis keeps of one device's day, long after the readings have expired.
+
+The ledger stores these as JSON. Add fields with defaults; anything else needs a new `FORMAT`.
+"""
+
+import msgspec
+
+from thermoledger.diagnosis.thermal.model import ThermalModel
+
+FORMAT = 1
+DAY_S = 86_400.0
+RESPONSE_BINS = 8
+STEADY_BINS = 4
+
+
+class Curve(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Mean temperature in bands of power. A band that the day never met has a share of 0."""
+
+    power_w: tuple[float, ...]
+    die_c: tuple[float, ...]
+    share: tuple[float, ...]
+    fan: tuple[float, ...] | None = None
+
+
+class Load(msgspec.Struct, frozen=True):
+    mean_w: float
+    peak_w: float
+    flicker: float  # the share of the power's variance that is new at every reading
+    response: Curve  # moment by moment, with the inlet's wander taken out: for drift
+    steady: Curve  # over minutes, so that a busier device's warmer heatsink counts: for peers
+
+
+class Ending(msgspec.Struct, frozen=True):
+    """The model's state at the last reading."""
+
+    inlet_c: float
+    filtered_w: tuple[float, ...]
+
+
+class Clocks(msgspec.Struct, frozen=True):
+    """While busy and not throttled: over the whole day, then in its last busy minutes."""
+
+    usual_mhz: float
+    usual_w: float | None
+    recent_mhz: float
+    recent_w: float | None
+    recent_c: float | None
+    recent_s: float
+
+
+class Throttled(msgspec.Struct, frozen=True):
+    """Means over the time spent slowed for heat, and over the busy time that was not."""
+
+    seconds: float
+    die_c: float | None = None
+    clock_mhz: float | None = None
+    power_w: float | None = None
+    free_clock_mhz: float | None = None
+    free_power_w: float | None = None
+
+
+class Observation(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    format: int
+    day: int  # days since 1970 in the ledger; in a report, since the input began
+    first_s: float
+    last_s: float
+    host: str | None = None
+    index: int | None = None
+    covered_s: float = 0.0
+    mean_c: float | None = None
+    wear_hours: float | None = None
+    inlet_c: float | None = None  # measured
+    fan: float | None = None
+    model: ThermalModel | None = None
+    no_model_reason: str | None = None
+    ending: Ending | None = None
+    load: Load | None = None
+    clocks: Clocks | None = None
+    throttled: Throttled | None = None  # None where the device does not say
+    links_s: float = 0.0  # how long link counters were watched
+    link_errors: dict[str, float] = msgspec.field(default_factory=dict)  # those that counted any

@@ -1,0 +1,229 @@
+"""One device's readings for one day, reduced to an Observation in a few milliseconds."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from thermoledger.diagnosis.daily.observation import (
+    FORMAT,
+    RESPONSE_BINS,
+    STEADY_BINS,
+    Clocks,
+    Curve,
+    Ending,
+    Load,
+    Observation,
+    Throttled,
+)
+from thermoledger.diagnosis.findings import brief
+from thermoledger.diagnosis.thermal.fit import Fit, NotIdentifiable, fit_model
+from thermoledger.diagnosis.thermal.grid import (
+    MAX_ROWS,
+    Grid,
+    held_s,
+    hold_limit_s,
+    make_grid,
+    middle,
+    values_at,
+)
+from thermoledger.diagnosis.thermal.inlet import steadied_c
+from thermoledger.history.ageing import wear_rate
+from thermoledger.model import channels
+from thermoledger.model.series import Floats, Series, Track
+
+LINK_COUNTERS = (channels.NVLINK_CRC, channels.NVLINK_REPLAY, channels.NVLINK_RECOVERY)
+BUSY_PCT = 80.0
+RECENT_BUSY_S = 1800.0
+USUAL_TIME_CONSTANT_S = 20.0
+STEADY_BLOCK_S = 600.0
+_USED = {
+    *(channels.DIE, channels.INLET, channels.COOLANT, channels.POWER_W, channels.SM_CLOCK_MHZ),
+    *(channels.UTILIZATION_PCT, channels.FAN_PCT, channels.FAN_RPM, channels.POWER_THROTTLE),
+    *(channels.THERMAL_THROTTLE, channels.THERMAL_THROTTLE_S),
+}
+
+Tracks = Mapping[str, Track]
+
+
+def is_observed(channel: str) -> bool:
+    family = channels.family(channel)
+    return channel in _USED or family in (*LINK_COUNTERS, channels.FAN_PCT, channels.FAN_RPM)
+
+
+def observe(series: Series, day: int) -> Observation:
+    """`series` has at least one track, and spans a day at most."""
+    tracks = series.tracks
+    inlet = tracks.get(channels.INLET) or tracks.get(channels.COOLANT)
+    fan = _fan(tracks)
+    return Observation(
+        format=FORMAT,
+        day=day,
+        first_s=series.first_s,
+        last_s=series.last_s,
+        host=series.device.host,
+        index=series.device.index,
+        inlet_c=_mean(_thinned(inlet).values) if inlet else None,
+        fan=_mean(_thinned(fan).values) if fan else None,
+        clocks=_clocks(tracks),
+        throttled=_throttled(tracks),
+        **_thermal(tracks),
+        **_links(tracks),
+    )
+
+
+def _thermal(tracks: Tracks) -> dict[str, Any]:
+    die, power = tracks.get(channels.DIE), tracks.get(channels.POWER_W)
+    if die is None:
+        return {"no_model_reason": "there are no die temperatures"}
+    covered_s, die_c = float(held_s(die).sum()), _thinned(die).values
+    found: dict[str, Any] = {
+        "covered_s": round(covered_s, 1),
+        "mean_c": _mean(die_c),
+        "wear_hours": brief(wear_rate(die_c).mean() * covered_s / 3600),
+    }
+    grid = make_grid(power, die) if power else None
+    if grid is None:
+        lack = "too few power readings beside its temperatures" if power else "no power readings"
+        return found | {"no_model_reason": f"there are {lack}"}
+    try:
+        fit = fit_model(grid)
+    except NotIdentifiable as reason:
+        return found | {"no_model_reason": str(reason), "load": _load(grid, None, _fan(tracks))}
+    ending = Ending(brief(fit.inlet_c[-1]), fit.filtered_w)
+    return found | {"model": fit.model, "ending": ending, "load": _load(grid, fit, _fan(tracks))}
+
+
+def _load(grid: Grid, fit: Fit | None, fan: Track | None) -> Load:
+    if fit:
+        power_w, die_c = fit.effective_w, steadied_c(grid.time_s, fit.effective_w, grid.die_c)
+    else:
+        power_w, die_c = grid.filtered_w(np.array([USUAL_TIME_CONSTANT_S]))[0][0], grid.die_c
+    speeds = values_at(fan, grid.time_s) if fan else None
+    if speeds is not None and np.isnan(speeds).any():
+        known = np.isfinite(speeds)
+        speeds = np.interp(grid.time_s, grid.time_s[known], speeds[known]) if known.any() else None
+    rows = max(1, round(min(STEADY_BLOCK_S, grid.covered_s / 20) / grid.row_s))
+    whole = len(power_w) // rows * rows
+    steady_w, steady_c = (v[-whole:].reshape(-1, rows).mean(axis=1) for v in (power_w, grid.die_c))
+    flat_w = grid.blocks_w.ravel()
+    at = (np.flatnonzero(grid.usable) + 1) * grid.blocks_w.shape[1] - 1
+    white_w2 = ((flat_w[at] - flat_w[np.maximum(at - 1, 0)]) ** 2).mean() / 2
+    # Bursts between sparse readings scatter a block's mean power, but not its temperature.
+    # Left in, that would show a busy device at low powers which it never held.
+    scatter_w2 = white_w2 / (rows * grid.blocks_w.shape[1])
+    real_share = max(0.0, 1 - scatter_w2 / (steady_w.var() + 1e-9))
+    steady_w = steady_w.mean() + real_share * (steady_w - steady_w.mean())
+    return Load(
+        mean_w=brief(power_w.mean()),
+        peak_w=brief(power_w.max()),
+        flicker=brief(min(1.0, white_w2 / (flat_w[at].var() + 1e-9))),
+        response=_curve(power_w, die_c, RESPONSE_BINS, speeds),
+        steady=_curve(steady_w, steady_c, STEADY_BINS),
+    )
+
+
+def _curve(power_w: Floats, die_c: Floats, bins: int, fan: Floats | None = None) -> Curve:
+    low_w = power_w.min()
+    band = ((power_w - low_w) * (bins / (power_w.max() - low_w + 1e-6))).astype(np.intp)
+    band = band.clip(max=bins - 1)
+    counts = np.bincount(band, minlength=bins)
+
+    def means(values: Floats) -> tuple[float, ...]:
+        return tuple((np.bincount(band, values, bins) / counts.clip(min=1)).round(2).tolist())
+
+    shares = tuple((counts / len(band)).round(4).tolist())
+    return Curve(means(power_w), means(die_c), shares, None if fan is None else means(fan))
+
+
+def _clocks(tracks: Tracks) -> Clocks | None:
+    clock = tracks.get(channels.SM_CLOCK_MHZ)
+    if clock is None or len(clock) < 2:
+        return None
+    sample = _thinned(clock)
+    busy = (_at(tracks, channels.UTILIZATION_PCT, sample.time_s) >= BUSY_PCT) & (sample.values > 0)
+    for flag in (channels.THERMAL_THROTTLE, channels.POWER_THROTTLE):
+        busy &= ~(_at(tracks, flag, sample.time_s) > 0)
+    if not busy.any():
+        return None
+    row_s = max(middle(np.diff(sample.time_s)), 1e-3)
+    time_s, clock_mhz = sample.time_s[busy], sample.values[busy]
+    recent = slice(-max(3, int(RECENT_BUSY_S / row_s)), None)
+    power_w = _at(tracks, channels.POWER_W, time_s)
+    # The upper quartile, so that a day which ends stuck still shows what was usual.
+    usual_mhz = float(np.sort(clock_mhz)[len(clock_mhz) * 3 // 4])
+    return Clocks(
+        usual_mhz=usual_mhz,
+        usual_w=_mean(power_w[clock_mhz >= 0.9 * usual_mhz]),
+        recent_mhz=middle(clock_mhz[recent]),
+        recent_w=_mean(power_w[recent]),
+        recent_c=_mean(_at(tracks, channels.DIE, time_s[recent])),
+        recent_s=round(len(time_s[recent]) * row_s, 1),
+    )
+
+
+def _throttled(tracks: Tracks) -> Throttled | None:
+    if track := tracks.get(channels.THERMAL_THROTTLE_S):
+        interval_s = held_s(track)
+        slowed_s, when_s = np.minimum(_increases(track), interval_s), track.time_s[1:]
+    elif track := tracks.get(channels.THERMAL_THROTTLE):
+        slowed_s, when_s = held_s(track) * (track.values[:-1] > 0), track.time_s[:-1]
+    else:
+        return None
+    slowed = slowed_s > 0
+    if not slowed.any():
+        return Throttled(0.0)
+    during_s, free_s = (s[:: len(s) // MAX_ROWS + 1] for s in (when_s[slowed], when_s[~slowed]))
+    if channels.UTILIZATION_PCT in tracks:
+        free_s = free_s[_at(tracks, channels.UTILIZATION_PCT, free_s) >= BUSY_PCT]
+    else:  # the minutes around a throttle were busy too
+        nearby = Track(during_s, during_s, hold_limit_s(track))
+        free_s = free_s[np.isfinite(values_at(nearby, free_s))]
+    return Throttled(
+        seconds=round(float(slowed_s.sum()), 1),
+        die_c=_mean(_at(tracks, channels.DIE, during_s)),
+        clock_mhz=_mean(_at(tracks, channels.SM_CLOCK_MHZ, during_s)),
+        power_w=_mean(_at(tracks, channels.POWER_W, during_s)),
+        free_clock_mhz=_mean(_at(tracks, channels.SM_CLOCK_MHZ, free_s)),
+        free_power_w=_mean(_at(tracks, channels.POWER_W, free_s)),
+    )
+
+
+def _links(tracks: Tracks) -> dict[str, Any]:
+    counters = {name: t for name, t in tracks.items() if channels.family(name) in LINK_COUNTERS}
+    by_link = {channels.family(name) for name in counters if "/" in name}
+    watched_s, errors = 0.0, {}
+    for name, track in counters.items():
+        if name not in by_link:  # a total would repeat what its links say
+            # Errors during a gap are counted too, so the whole span is the time watched.
+            watched_s = max(watched_s, float(track.time_s[-1] - track.time_s[0]))
+            if count := float(_increases(track).sum()):
+                errors[name] = count
+    return {"links_s": round(watched_s, 1), "link_errors": errors}
+
+
+def _increases(counter: Track) -> Floats:
+    """A counter that fell was reset, and has counted up from zero since."""
+    steps = np.diff(counter.values)
+    return np.where(steps < 0, counter.values[1:], steps)
+
+
+def _fan(tracks: Tracks) -> Track | None:
+    """The same fan every day: the first by name."""
+    names = [n for n in tracks if channels.family(n) in (channels.FAN_PCT, channels.FAN_RPM)]
+    return tracks[min(names)] if names else None
+
+
+def _thinned(track: Track) -> Track:
+    stride = len(track) // MAX_ROWS + 1
+    return track.select(slice((len(track) - 1) % stride, None, stride))
+
+
+def _at(tracks: Tracks, channel: str, time_s: Floats) -> Floats:
+    track = tracks.get(channel)
+    return values_at(track, time_s) if track else np.full(len(time_s), np.nan)
+
+
+def _mean(values: Floats) -> float | None:
+    known = values[np.isfinite(values)]
+    return brief(known.mean()) if len(known) else None

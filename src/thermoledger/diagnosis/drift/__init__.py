@@ -1,0 +1,1 @@
+"""Slow changes against a device's or a backend's own baseline."""

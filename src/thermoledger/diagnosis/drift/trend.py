@@ -1,0 +1,183 @@
+"""One device's days, each compared with its own baseline at matched power.
+
+Fans bend the curve of temperature against power, so a plain slope changes with the workload.
+Here the baseline is the whole curve, and a day's gain is how much steeper it is over the same
+powers.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from thermoledger.diagnosis.daily.observation import Load, Observation
+from thermoledger.model.series import Floats
+
+BASELINE_DAYS = 14
+MIN_COVERED_S = 900.0
+MIN_SPREAD_K = 1.5
+MIN_SHARE_MATCHED = 0.3
+MAX_UNCERTAINTY = 0.07
+# After this many days at powers that the baseline never met, the new workload gets its own.
+UNMATCHED_DAYS = 7
+USUAL_INLET_C = 25.0
+_BENDS = np.array([0.25, 0.5, 0.75])
+_BEND_PENALTY = 0.002
+# Before a device's own days say more: how far a unit of log load, and of flicker, may move the
+# gain, and how much the gain differs from one day to the next.
+_WORKLOAD_EFFECTS = np.array([0.08, 0.25])
+_DAILY_STEP = 0.02
+_FIGURES = ("gain", "level_k", "inlet_k", "fan", "load", "doubt")
+
+
+@dataclass(frozen=True, slots=True)
+class Trend:
+    """Arrays by day, with NaN for unknown. Days before `start` only serve as others' reference."""
+
+    days: NDArray[np.int64]
+    time_s: Floats
+    start: int
+    gain: Floats  # log of the resistance over the baseline's
+    level_k: Floats  # how much hotter at matched power
+    inlet_k: Floats  # the part of that which the gain does not explain
+    fan: Floats  # log of the speed at matched power over the baseline's
+    load: Floats  # log of the mean power
+    doubt: Floats  # (day, 2): a change here is a standard error that the workload adds to the gain
+    rise_k: float  # the baseline's mean rise above its effective inlet
+
+    def on_days(self, kept: NDArray[np.bool_]) -> "Trend":
+        """These days alone, in half the memory."""
+        figures = {name: getattr(self, name)[kept].astype(np.float32) for name in _FIGURES}
+        start = int(kept[: self.start].sum())
+        return replace(self, days=self.days[kept], time_s=self.time_s[kept], start=start, **figures)
+
+
+@dataclass(frozen=True, slots=True)
+class _Bands:
+    """Every day's response curve, as (day, band)."""
+
+    power_w: Floats
+    die_c: Floats
+    share: Floats
+    fan: Floats
+    fitted: NDArray[np.bool_]
+
+
+def trend_of(observations: Sequence[Observation], since_s: float = -np.inf) -> Trend | None:
+    """The baseline is the first days that begin at or after `since_s`."""
+    seen = [(o, o.load) for o in observations if o.load and o.covered_s >= MIN_COVERED_S]
+    start = sum(o.first_s < since_s for o, _ in seen)
+    if start == len(seen):
+        return None
+    bands = _bands(seen)
+    trend = _compare(seen, bands, start)
+    matched = np.flatnonzero(np.isfinite(trend.level_k))
+    while len(matched) and start <= matched[-1] < len(seen) - UNMATCHED_DAYS:
+        start = int(matched[-1]) + 1
+        trend = _compare(seen, bands, start)
+        matched = np.flatnonzero(np.isfinite(trend.level_k))
+    return trend
+
+
+def _bands(seen: list[tuple[Observation, Load]]) -> _Bands:
+    curves = [load.response for _, load in seen]
+    no_fan = (np.nan,) * len(curves[0].share)
+    return _Bands(
+        np.array([curve.power_w for curve in curves]),
+        np.array([curve.die_c for curve in curves]),
+        np.array([curve.share for curve in curves]),
+        np.array([curve.fan or no_fan for curve in curves]),
+        np.array([bool(o.model and o.model.uncertainty <= MAX_UNCERTAINTY) for o, _ in seen]),
+    )
+
+
+def _compare(seen: list[tuple[Observation, Load]], bands: _Bands, start: int) -> Trend:
+    baseline = np.arange(start, min(start + BASELINE_DAYS, len(seen)))
+    shaping = start + np.flatnonzero(bands.fitted[start:])[:BASELINE_DAYS]
+    both = np.concatenate((baseline, shaping))
+    met_w = bands.power_w[both][bands.share[both] >= 0.01]
+    low_w, high_w = float(met_w.min()), max(float(met_w.max()), 1.0)
+    matched = (bands.power_w >= low_w - 0.05 * high_w) & (bands.power_w <= 1.08 * high_w)
+    weights = bands.share * matched
+    shares = weights.sum(axis=1, keepdims=True)
+    weights = weights / np.where(shares >= MIN_SHARE_MATCHED, shares, np.nan)
+
+    place = (bands.power_w - low_w) / max(high_w - low_w, 1.0)
+    basis = np.concatenate((place[..., None], (place[..., None] - _BENDS).clip(min=0)), axis=2)
+    mean_w = max(float(_by_day(bands.power_w, bands.share)[baseline].mean()), 1.0)
+    models = [model for day in shaping if (model := seen[day][0].model)]
+    if models:
+        rise_k = mean_w * sum(model.resistance_k_per_w for model in models) / len(models)
+        expected_c = _shape(basis, bands.die_c, bands.share, shaping)
+    else:  # at one steady power any plausible slope will do, since only like powers are compared
+        rise_k = max(_by_day(bands.die_c, bands.share)[baseline].mean() - USUAL_INLET_C, 1.0)
+        expected_c = bands.power_w * rise_k / mean_w
+
+    level_k = _from_baseline(_by_day(bands.die_c - expected_c, weights), baseline)
+    spread_k = expected_c - _by_day(expected_c, weights)[:, None]
+    variance = _by_day(spread_k**2, weights)
+    measurable = bands.fitted & (variance >= MIN_SPREAD_K**2)
+    slope = _by_day(spread_k * bands.die_c, weights) / np.where(measurable, variance, np.nan)
+    gain = np.log(slope.clip(0.2, 5))
+    load = np.log([max(each.mean_w, 1.0) for _, each in seen])
+    workload = np.stack((load, [each.flicker for _, each in seen]), axis=1)
+    day_rise_k = rise_k * _by_day(bands.power_w, weights) / mean_w
+    inlet_k = level_k - np.nan_to_num(np.expm1(gain)) * day_rise_k
+    gain, doubt = _without_workload(gain, workload - workload[baseline].mean(axis=0))
+    return Trend(
+        days=np.array([o.day for o, _ in seen]),
+        time_s=np.array([o.first_s for o, _ in seen]),
+        start=start,
+        gain=gain,
+        level_k=level_k,
+        inlet_k=inlet_k,
+        fan=_fan_change(bands, basis, weights, baseline),
+        load=load,
+        doubt=doubt,
+        rise_k=float(rise_k),
+    )
+
+
+def _by_day(values: Floats, weights: Floats) -> Floats:
+    return np.asarray((values * weights).sum(axis=1))
+
+
+def _from_baseline(values: Floats, baseline: NDArray[np.intp]) -> Floats:
+    known = values[baseline][np.isfinite(values[baseline])]
+    return values - (float(known.mean()) if len(known) else 0.0)
+
+
+def _shape(basis: Floats, values: Floats, share: Floats, days: NDArray[np.intp]) -> Floats:
+    """The curve that these days share, each at a height of its own, evaluated for all days."""
+    weights = share[days][..., None]
+    centred = basis[days] - (basis[days] * weights).sum(axis=1, keepdims=True)
+    weighted = (centred * weights).reshape(-1, basis.shape[2])
+    penalty = np.diag([1e-9, *[_BEND_PENALTY] * len(_BENDS)])
+    gram = weighted.T @ centred.reshape(weighted.shape) + penalty
+    deviations = values[days] - _by_day(values[days], share[days])[:, None]
+    return np.asarray(basis @ np.linalg.solve(gram, weighted.T @ deviations.ravel()))
+
+
+def _fan_change(
+    bands: _Bands, basis: Floats, weights: Floats, baseline: NDArray[np.intp]
+) -> Floats:
+    days = baseline[np.isfinite(bands.fan[baseline, 0])]
+    usual = float(_by_day(bands.fan, bands.share)[days].mean()) if len(days) else 0.0
+    if usual <= 0:
+        return np.full(len(weights), np.nan)
+    excess = _by_day(bands.fan - _shape(basis, bands.fan, bands.share, days), weights)
+    ratio: Floats = 1 + _from_baseline(excess, days) / usual
+    return np.asarray(np.log(ratio.clip(min=0.05)))
+
+
+def _without_workload(gain: Floats, workload: Floats) -> tuple[Floats, Floats]:
+    """Take out what load and flicker explain, and say how far that can be trusted.
+
+    The effects are learnt from day-to-day differences, in which a fault is one odd value.
+    """
+    known = np.isfinite(gain)
+    steps = np.diff(workload[known], axis=0) / _DAILY_STEP
+    covariance = np.linalg.inv(steps.T @ steps + np.diag(_WORKLOAD_EFFECTS**-2))
+    effects = covariance @ steps.T @ np.diff(gain[known]) / _DAILY_STEP
+    return gain - workload @ effects, workload @ np.linalg.cholesky(covariance)

@@ -1,0 +1,1 @@
+"""Errors on the links between GPUs."""

@@ -1,0 +1,1 @@
+"""Comparing a GPU with others of its model, and with its neighbours."""

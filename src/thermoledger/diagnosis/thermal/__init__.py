@@ -1,0 +1,1 @@
+"""A device's thermal model, and the estimates that follow from it."""

@@ -1,0 +1,1 @@
+"""Fatigue budgets and the maintenance calendar."""

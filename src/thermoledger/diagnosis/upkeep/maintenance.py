@@ -1,0 +1,128 @@
+"""The maintenance calendar, what pulls a job forward, and what a finished job gained."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal, get_args
+
+import msgspec
+import numpy as np
+
+from thermoledger.diagnosis.daily.observation import DAY_S, Observation
+from thermoledger.diagnosis.drift.trend import trend_of
+from thermoledger.diagnosis.findings import Finding, brief
+from thermoledger.diagnosis.settings import DiagnosisSettings
+from thermoledger.diagnosis.thermal.grid import Mask
+from thermoledger.model.series import Floats
+
+JobName = Literal["dust", "paste", "audit"]
+JOBS: tuple[JobName, ...] = get_args(JobName)
+JOB_WORDS = {
+    "dust": "dust clearance",
+    "paste": "paste inspection",
+    "audit": "coolant and fan audit",
+}
+GAIN_DAYS = 3
+_JOB_FOR: dict[tuple[str, str], JobName] = {
+    ("cooling_drift", "paste"): "paste",
+    ("cooling_drift", "position"): "audit",
+    ("zone_drift", "airflow"): "dust",
+    ("zone_drift", "dust"): "dust",
+    ("zone_drift", "inlet"): "audit",
+    ("hot_peer", "device"): "paste",
+    ("hot_peer", "host"): "audit",
+}
+
+
+class Job(msgspec.Struct, frozen=True):
+    """A job that was done. The ledger stores these as JSON."""
+
+    time_s: float
+    job: JobName
+    host: str | None
+    device_ids: tuple[str, ...]
+    whole_host: bool
+    note: str = ""
+    format: int = 1
+
+
+class Gain(msgspec.Struct, frozen=True):
+    """The days after a job against the days before it."""
+
+    device_id: str
+    resistance_change: float | None  # a share: below 0 is better
+    cooler_k: float  # at matched power; a change in the room is part of it
+
+
+class Due(msgspec.Struct, frozen=True):
+    host: str | None
+    job: JobName
+    due_s: float
+    overdue: bool
+    last_done_s: float | None
+    device_ids: tuple[str, ...]  # those whose evidence pulled it forward
+    evidence: bool
+    reason: str
+
+
+def jobs_called_for(findings: Iterable[Finding]) -> list[Finding]:
+    """One `maintenance_due` for each job that a finding of some confidence calls for."""
+    called: dict[JobName, Finding] = {}
+    for finding in findings:
+        job = _JOB_FOR.get((finding.kind, finding.cause))
+        if job and job not in called and finding.confidence != "low":
+            called[job] = msgspec.structs.replace(
+                finding,
+                kind="maintenance_due",
+                cause=job,
+                reason=f"Its {JOB_WORDS[job]} is due now, because of its "
+                f"{finding.kind.replace('_', ' ')}.",
+                next_step=f"Once it is done, run `thermoledger maintenance --record {job}` with "
+                "--device or --host.",
+            )
+    return list(called.values())
+
+
+def schedule(
+    first_seen_s: Mapping[str | None, float],
+    done: Iterable[Job],
+    called: Mapping[tuple[str | None, str], list[str]],
+    now_s: float,
+    settings: DiagnosisSettings,
+) -> list[Due]:
+    """Each host's jobs, soonest first. `called` has the devices that call for a (host, job)."""
+    last_s = {
+        (j.host, j.job): j.time_s for j in sorted(done, key=lambda j: j.time_s) if j.whole_host
+    }
+    due = []
+    for host, first_s in first_seen_s.items():
+        for job in JOBS:
+            every_days: float = getattr(settings, f"{job}_days")
+            done_s, devices = last_s.get((host, job)), tuple(called.get((host, job), ()))
+            due_s = (first_s if done_s is None else done_s) + every_days * DAY_S
+            since = "monitoring began" if done_s is None else "it was last done"
+            reason = f"{every_days:g} days after {since}"
+            if devices:
+                due_s = min(due_s, now_s)
+                reason = f"findings on {len(devices)} GPU{'s' if devices[1:] else ''}"
+            due.append(
+                Due(host, job, due_s, due_s <= now_s, done_s, devices, bool(devices), reason)
+            )
+    return sorted(due, key=lambda each: (not each.evidence, each.due_s, each.host or "", each.job))
+
+
+def gain_of(device_id: str, observations: Sequence[Observation], time_s: float) -> Gain | None:
+    """None until there is a day on each side. The day of the job itself belongs to neither."""
+    before = [o for o in observations if o.last_s <= time_s and o.load][-GAIN_DAYS:]
+    after = [o for o in observations if o.first_s >= time_s and o.load][:GAIN_DAYS]
+    trend = trend_of([*before, *after]) if before and after else None
+    if trend is None:
+        return None
+    later = trend.time_s >= time_s
+    level_k, gain = _change(trend.level_k, later), _change(trend.gain, later)
+    if level_k is None:
+        return None
+    return Gain(device_id, None if gain is None else brief(np.expm1(gain)), round(-level_k, 1))
+
+
+def _change(values: Floats, later: Mask) -> float | None:
+    before, after = (values[side & np.isfinite(values)] for side in (~later, later))
+    return float(after.mean() - before.mean()) if len(before) and len(after) else None

@@ -1,0 +1,1 @@
+"""Running diagnosis on stored history."""

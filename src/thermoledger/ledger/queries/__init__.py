@@ -1,0 +1,1 @@
+"""Reading figures back from the store, or straight from readings."""

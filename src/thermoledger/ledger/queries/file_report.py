@@ -1,0 +1,93 @@
+"""Figures straight from readings, in bounded memory and with nothing stored."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from thermoledger.diagnosis.daily.days import DayObserver
+from thermoledger.diagnosis.daily.digest import digest
+from thermoledger.diagnosis.daily.observation import Observation
+from thermoledger.diagnosis.faults.presence import Seen
+from thermoledger.diagnosis.fleet import Subject, diagnose
+from thermoledger.history.figures import Figures, device_figures, fleet_figures
+from thermoledger.history.periods import Period
+from thermoledger.history.summary import Summary, extend
+from thermoledger.history.thresholds import Thresholds
+from thermoledger.ledger.diagnosis.inputs import (
+    diagnosis_setup,
+    fleet_fields,
+    subject_of,
+    with_diagnosis,
+)
+from thermoledger.ledger.settings import LedgerSettings
+from thermoledger.model import channels
+from thermoledger.model.devices import Device
+from thermoledger.model.errors import ThermoledgerError
+from thermoledger.model.series import Series
+from thermoledger.model.settings import SettingsFile
+
+
+def report_on(
+    pieces: Iterable[Series], settings: SettingsFile, thresholds_c: dict[str | None, float]
+) -> Figures:
+    """The threshold under None is the die's, or the board's in an input that has no die."""
+    configured = settings.section("ledger", LedgerSettings).sensor_thresholds()
+    _thresholds(configured, thresholds_c, channels.DIE)  # refuse a bad one before the long read
+    setup, observer = diagnosis_setup(settings), DayObserver()
+    devices: dict[str, Device] = {}
+    summaries: dict[str, Summary] = {}
+    for series in _passed_to(observer.add, pieces):
+        device_id = series.device.id
+        devices[device_id] = series.device
+        summaries[device_id] = extend(
+            summaries.get(device_id, {}), series.tracks, configured.rearm_k
+        )
+    has_die = any(channels.DIE in summary for summary in summaries.values())
+    thresholds = _thresholds(configured, thresholds_c, channels.DIE if has_die else channels.BOARD)
+    observed, figures, subjects = observer.finish(), [], []
+    for key, device in devices.items():
+        own = device_figures(device, Period(summaries[key]), thresholds)
+        figures.append((device.kind, own))
+        if summaries[key]:
+            subjects.append(_subject(device, own, summaries[key], observed.get(key), thresholds))
+    end_s = max((subject.seen.last_s for subject in subjects), default=0.0)
+    diagnosis = diagnose(subjects, end_s, setup.settings, setup.topology)
+    return fleet_figures(with_diagnosis(figures, diagnosis)) | fleet_fields(diagnosis)
+
+
+def _passed_to(take: Callable[[Series], None], pieces: Iterable[Series]) -> Iterator[Series]:
+    """The same pieces. `take` has each in turn on another core, while the caller works on it."""
+    with ThreadPoolExecutor(1) as pool:
+        taking = pool.submit(lambda: None)
+        for series in pieces:
+            taking.result()
+            taking = pool.submit(take, series)
+            yield series
+        taking.result()
+
+
+def _subject(
+    device: Device,
+    figures: Figures,
+    summary: Summary,
+    observations: list[Observation] | None,
+    thresholds: Thresholds,
+) -> Subject:
+    """In a report, the present is the device's last reading."""
+    last_s = max(part.last_s for part in summary.values())
+    seen = Seen(min(p.first_s for p in summary.values()), last_s, figures["resolution_s"] or 0.0)
+    now = {name: part.last_value for name, part in summary.items() if part.holds_until(last_s)}
+    past = (
+        digest(device.id, observations, (), thresholds.of(channels.DIE)) if observations else None
+    )
+    return subject_of(device, figures, seen, past, now)
+
+
+def _thresholds(
+    configured: Thresholds, given_c: dict[str | None, float], main_sensor: str
+) -> Thresholds:
+    named_c = {sensor or main_sensor: threshold_c for sensor, threshold_c in given_c.items()}
+    try:
+        return replace(configured, overrides_c={**configured.overrides_c, **named_c})
+    except ValueError as error:
+        raise ThermoledgerError(str(error)) from None

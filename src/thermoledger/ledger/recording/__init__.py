@@ -1,0 +1,1 @@
+"""Taking readings into the store, live or from an import."""

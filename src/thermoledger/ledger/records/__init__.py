@@ -1,0 +1,1 @@
+"""What was done: cooldowns, maintenance and cluster marks."""

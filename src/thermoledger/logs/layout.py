@@ -1,0 +1,164 @@
+"""Which of a table's columns give the time, the device and each channel."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from thermoledger.logs import columns as co
+from thermoledger.logs.columns import Meaning
+from thermoledger.logs.options import LogOptions, NoTemperatureError, quoted
+from thermoledger.model import channels as ch
+from thermoledger.model.errors import ThermoledgerError
+
+MAX_COLUMNS = 4096
+MAX_LISTED = 12
+
+
+@dataclass(frozen=True, slots=True)
+class Column:
+    position: int
+    name: str
+    meaning: Meaning
+
+    @property
+    def key(self) -> str:
+        """Its name in a frame, where the file's own could repeat or read as a pattern."""
+        return f"c{self.position}"
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    names: tuple[str, ...]
+    columns: tuple[Column, ...]  # those that were recognised, best first
+
+    def first(self, role: str) -> Column | None:
+        return next((column for column in self.columns if column.meaning.role == role), None)
+
+    @property
+    def measured(self) -> list[Column]:
+        return [column for column in self.columns if column.meaning.is_measured]
+
+    @property
+    def temperatures(self) -> list[Column]:
+        return [column for column in self.columns if column.meaning.is_temperature]
+
+    @property
+    def used(self) -> list[Column]:
+        unused = (co.IGNORE, co.MARGIN, co.UNCLEAR)
+        return [column for column in self.columns if column.meaning.role not in unused]
+
+    @property
+    def metric_and_value(self) -> tuple[Column, Column] | None:
+        """In a table with one reading a row: the column that names it, and the one that has it."""
+        metric, value = self.first(co.METRIC), self.first(co.VALUE)
+        if value and not self.temperatures and (metric := metric or self.first(co.NAME)):
+            return metric, value
+        if metric and len(self.temperatures) == 1:
+            return metric, self.temperatures[0]
+        return None
+
+    @property
+    def has_temperature(self) -> bool:
+        return bool(self.temperatures or self.metric_and_value)
+
+
+class Roles:
+    """Recognises columns, with the user's --column flags going first."""
+
+    def __init__(self, options: LogOptions) -> None:
+        self._stated: dict[str, Meaning] = {}
+        self._unmatched: dict[str, str] = {}
+        self._layouts = lru_cache(maxsize=64)(self._make_layout)
+        for name, role in options.columns:
+            meaning = co.stated_meaning(role)
+            if meaning is None:
+                raise ThermoledgerError(
+                    f"--column {name}={role}: {quoted(role)} is not a role; use time, index, uuid, "
+                    f"host, name, {', '.join(ch.TEMPERATURES)}, power_w or ignore"
+                )
+            self._stated[_plain(name)] = meaning
+            self._unmatched[_plain(name)] = name
+
+    @property
+    def unmatched(self) -> list[str]:
+        return list(self._unmatched.values())
+
+    def stated(self, name: str) -> Meaning | None:
+        if not self._stated:
+            return None
+        for spelling in (_plain(name), _plain(name.partition("[")[0])):
+            if spelling in self._stated:
+                self._unmatched.pop(spelling, None)
+                return co.with_details_of(name, self._stated[spelling])
+        return None
+
+    def meaning(self, name: str) -> Meaning | None:
+        return self.stated(name) or co.recognise(name)
+
+    def layout(self, names: Sequence[str], *, by_position: bool = True) -> Layout:
+        return self._layouts(tuple(names), by_position)
+
+    def _make_layout(self, names: tuple[str, ...], by_position: bool) -> Layout:
+        columns = []
+        for position, name in enumerate(names):
+            stated = self.stated(str(position + 1)) if by_position else None
+            stated = stated and co.with_details_of(name, stated)
+            if meaning := stated or self.meaning(name):
+                columns.append(Column(position, name, meaning))
+        columns = _without_phantoms(columns)
+        # Beside a plain `index`, which pandas writes for rows, `gpu` is the better guess.
+        columns.sort(key=lambda c: (c.meaning.rank - (_names_gpu_index(c) * 100), c.position))
+        return Layout(names, tuple(_without_rivals(columns)))
+
+
+def check(name: str, layout: Layout) -> None:
+    """Refuse a table that has no temperature, or leaves open which column is the one."""
+    if not layout.has_temperature:
+        raise no_temperature(name, layout)
+    seen: dict[tuple[str, co.Owner], Column] = {}
+    for column in layout.temperatures:
+        meaning = column.meaning
+        rival = seen.setdefault((meaning.role, meaning.owner), column)
+        if rival is not column:
+            raise ThermoledgerError(
+                f"{name}: {quoted(rival.name)} and {quoted(column.name)} could both be the "
+                f"{meaning.role} temperature; choose with --column NAME={meaning.role}, or give "
+                f"each its GPU, as in --column NAME=gpu1_{meaning.role}"
+            )
+
+
+def no_temperature(name: str, layout: Layout) -> NoTemperatureError:
+    names = [name for name in layout.names if name]
+    listed = ", ".join(map(quoted, names[:MAX_LISTED])) + (", …" * (len(names) > MAX_LISTED))
+    cause = f"{name}: no temperature column among {listed}"
+    if margin := layout.first(co.MARGIN):
+        cause += f"; {quoted(margin.name)} is a limit or a margin, not a temperature"
+    if unclear := layout.first(co.UNCLEAR):
+        cause += f"; it is not clear what {quoted(unclear.name)} measures"
+    return NoTemperatureError(f"{cause}. If one of them is, name it with --column NAME=die")
+
+
+def _without_phantoms(columns: list[Column]) -> list[Column]:
+    """The 1 in `Fan 1 Speed` numbers a fan, unless a GPU 1 has a temperature column."""
+    gpus = {None} | {column.meaning.gpu for column in columns if column.meaning.is_temperature}
+    return [column for column in columns if column.meaning.gpu in gpus or column.meaning.rank < 0]
+
+
+def _without_rivals(columns: list[Column]) -> list[Column]:
+    """Drop each temperature column for which there is a better one."""
+    best: dict[tuple[str, co.Owner], int] = {}
+    return [
+        column
+        for column in columns
+        if not (meaning := column.meaning).is_temperature
+        or best.setdefault((meaning.role, meaning.owner), meaning.rank) == meaning.rank
+    ]
+
+
+def _names_gpu_index(column: Column) -> bool:
+    meaning = column.meaning
+    return meaning.role == co.INDEX and (meaning.rank < 0 or "gpu" in column.name.lower())
+
+
+def _plain(name: str) -> str:
+    return " ".join(name.casefold().split())

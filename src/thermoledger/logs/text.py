@@ -1,0 +1,97 @@
+"""Bytes as blocks of whole, plain lines."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from thermoledger.logs.inputs import Readable
+from thermoledger.model.errors import ThermoledgerError
+
+BLOCK_BYTES = 4 << 20
+MAX_LINE_BYTES = 1 << 20
+
+_COLOUR_CODE = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """UTF-8 lines, each ending in a line feed."""
+
+    data: bytes
+    first_line: int
+    ends: NDArray[np.intp]  # where each line feed is
+    unfinished: bool = False  # the file ended without the last one
+
+    def __len__(self) -> int:
+        return len(self.ends)
+
+    def line(self, row: int) -> str:
+        return self.data[self._start(row) : self.ends[row]].decode(errors="replace")
+
+    def lines(self) -> list[str]:
+        return self.data.decode(errors="replace").split("\n")[:-1]
+
+    def cut(self, first: int, stop: int) -> "Block":
+        stop = min(stop, len(self))
+        start = self._start(first)
+        return Block(
+            self.data[start : self._start(stop)],
+            self.first_line + first,
+            self.ends[first:stop] - start,
+            self.unfinished and stop == len(self),
+        )
+
+    def parts(self, most_lines: int) -> Iterator["Block"]:
+        for first in range(0, len(self), most_lines):
+            yield self.cut(first, first + most_lines)
+
+    def _start(self, row: int) -> int:
+        return int(self.ends[row - 1]) + 1 if row else 0
+
+
+def read_blocks(name: str, stream: Readable) -> Iterator[Block]:
+    first_line, rest = 1, b""
+    for chunk, is_last in _utf8_chunks(stream):
+        # A final carriage return may be half of a pair, so it waits for the next chunk.
+        stop = len(chunk) if is_last else max(chunk.rfind(b"\n"), chunk.rfind(b"\r", 0, -1)) + 1
+        if stop or is_last:
+            data, rest = _plain(rest + memoryview(chunk)[:stop]), chunk[stop:]
+        else:
+            data, rest = b"", rest + chunk
+        unfinished = bool(data) and not data.endswith(b"\n")
+        if unfinished:
+            data += b"\n"
+        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+        lengths = np.append(np.diff(ends, prepend=-1), len(rest))
+        if (too_long := lengths > MAX_LINE_BYTES).any():
+            line = first_line + int(too_long.argmax())
+            raise ThermoledgerError(f"{name}:{line}: a line may be 1 MiB long at most")
+        if data:
+            yield Block(data, first_line, ends, unfinished)
+        first_line += len(ends)
+
+
+def _utf8_chunks(stream: Readable) -> Iterator[tuple[bytes, bool]]:
+    chunk = stream.read(BLOCK_BYTES)
+    is_utf16 = chunk.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    decoder = codecs.getincrementaldecoder("utf-16")(errors="replace")
+    while chunk:
+        following = stream.read(BLOCK_BYTES)
+        text = decoder.decode(chunk).encode() if is_utf16 else chunk
+        # A power cut leaves runs of NUL where the last writes should be.
+        yield text.translate(None, b"\0") if b"\0" in text else text, not following
+        chunk = following
+
+
+def _plain(data: bytes) -> bytes:
+    if b"\r" in data:
+        data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if b"\x1b" in data:
+        data = _COLOUR_CODE.sub(b"", data)
+    if not data.isascii():
+        data = data.replace(codecs.BOM_UTF8, b"").replace("\N{NO-BREAK SPACE}".encode(), b" ")
+    return data

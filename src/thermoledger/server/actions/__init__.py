@@ -1,0 +1,1 @@
+"""What the server acts on: alerts, cooldowns, load balancers and cluster nodes."""

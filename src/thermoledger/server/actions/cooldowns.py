@@ -1,0 +1,153 @@
+"""The cooldown planner's job, its routes and its metric."""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import Annotated
+
+import msgspec
+from fastapi import FastAPI, HTTPException, Query, Request, Response
+from prometheus_client import Metric
+from starlette.concurrency import run_in_threadpool
+
+from thermoledger.control.cooldown.planner import Change, Cooldown, CooldownRefused, Planner
+from thermoledger.control.cooldown.settings import MAX_DURATION_S, MAX_SHARE, CooldownSettings
+from thermoledger.ledger.records.cooldowns import KIND, change_cooldowns, load_cooldowns
+from thermoledger.model.errors import ThermoledgerError
+from thermoledger.model.events import Event
+from thermoledger.server.context import Context
+from thermoledger.server.responses import decoded, documented_body, json_response
+from thermoledger.server.routes.metrics import DEVICE_LABELS, gauge
+from thermoledger.server.state.placement_board import PlacementBoard
+from thermoledger.store import events
+
+PLAN_PERIOD_S = 2.0
+PLAN_CPU_SHARE = 0.01  # a large fleet is planned less often
+DeviceName = Annotated[str, msgspec.Meta(min_length=1, max_length=1000)]
+
+
+class Start(msgspec.Struct, forbid_unknown_fields=True):
+    device: DeviceName  # its id, or a short name such as HOST/gpu3
+    duration_s: Annotated[float, msgspec.Meta(ge=1, le=MAX_DURATION_S)] | None = None
+    share: Annotated[float, msgspec.Meta(ge=0, le=MAX_SHARE)] | None = None
+    note: Annotated[str, msgspec.Meta(max_length=500)] = ""
+    force: bool = False
+
+
+class End(msgspec.Struct, forbid_unknown_fields=True):
+    device: DeviceName
+
+
+class Cooldowns:
+    def __init__(self, context: Context, board: PlacementBoard) -> None:
+        self._ledger = context.ledger
+        self._board = board
+        settings = context.settings.section("cooldown", CooldownSettings)
+        self._planner = Planner(settings, board.settings)
+        self._plan_at_s = 0.0
+
+    def plan(self) -> None:
+        stored = load_cooldowns(self._ledger.database)
+        self._board.set_cooldowns(stored)
+        if time.monotonic() < self._plan_at_s:
+            return
+        devices = self._board.current().devices
+        started_s = time.thread_time()
+        # Most rounds change nothing, and need not take the lock.
+        if self._planner.plan(stored, devices, time.time()).cooldowns != stored:
+            self._change(lambda locked: self._planner.plan(locked, devices, time.time()))
+        self._plan_at_s = time.monotonic() + (time.thread_time() - started_s) / PLAN_CPU_SHARE
+
+    def start(self, asked: Start) -> Event:
+        device_id = self._ledger.find_device(asked.device).device.id
+        devices = self._board.current().devices
+        if device_id not in devices:
+            raise ThermoledgerError(f"{device_id!r} is not a GPU that placement ranks")
+        return self._change(
+            lambda locked: self._planner.start(
+                locked,
+                devices,
+                device_id,
+                time.time(),
+                duration_s=asked.duration_s,
+                share=asked.share,
+                note=asked.note,
+                force=asked.force,
+            )
+        ).events[-1]
+
+    def end(self, asked: End) -> Event:
+        device_id = self._ledger.find_device(asked.device).device.id
+        devices = self._board.current().devices
+        change = self._change(
+            lambda locked: self._planner.end(locked, devices, device_id, time.time())
+        )
+        return change.events[-1]
+
+    def listing(self, limit: int) -> dict[str, object]:
+        now_s, devices = time.time(), self._board.current().devices
+        running = [
+            {
+                "id": each.device_id,
+                "host": heat.host if (heat := devices.get(each.device_id)) else None,
+                "index": heat.index if heat else None,
+                "state": "cooling" if now_s < each.ends_s else "ramping",
+                "share": round(each.share_at(now_s, heat.recent_c if heat else None), 3),
+                "started_s": each.started_s,
+                "ends_s": each.ends_s,
+                "code": each.code,
+                "reason": each.reason,
+            }
+            for each in load_cooldowns(self._ledger.database)
+            if not each.is_over(now_s)
+        ]
+        with self._ledger.database.reading() as connection:
+            past = events.find(connection, kinds=[KIND], limit=limit)
+        return {"at_s": now_s, "cooldowns": running, "events": past}
+
+    def metrics(self) -> Iterator[Metric]:
+        devices = self._board.current().devices.values()
+        labels = [[heat.id, heat.host or ""] for heat in devices]
+        for name, purpose, values in (
+            (
+                "cooldown_share",
+                "Share of its load that a cooldown allows",
+                [d.share for d in devices],
+            ),
+            (
+                "placement_weight",
+                "Traffic it should get; a cool GPU has 1",
+                [d.weight for d in devices],
+            ),
+        ):
+            yield gauge(name, purpose, DEVICE_LABELS, list(zip(labels, values, strict=True)))
+
+    def _change(self, decide: Callable[[list[Cooldown]], Change]) -> Change:
+        try:
+            change = change_cooldowns(self._ledger.database, decide)
+        except CooldownRefused as refusal:
+            raise HTTPException(409, str(refusal)) from None
+        self._board.set_cooldowns(change.cooldowns)
+        return change
+
+
+def install(app: FastAPI, context: Context, board: PlacementBoard) -> None:
+    cooldowns = Cooldowns(context, board)
+    context.jobs.every(PLAN_PERIOD_S, "cooldowns", cooldowns.plan)
+    context.metrics.append(cooldowns.metrics)
+
+    @app.get("/api/v1/cooldowns", tags=["placement"])
+    def list_cooldowns(limit: Annotated[int, Query(ge=1, le=1000)] = 20) -> Response:
+        """Those under way, and the newest `limit` records of starts and effects."""
+        return json_response(cooldowns.listing(limit))
+
+    @app.post("/api/v1/cooldowns", tags=["placement"], openapi_extra=documented_body(Start))
+    async def start_cooldown(request: Request) -> Response:
+        """Start one. The answer is its record, or 409 if a limit forbids it."""
+        asked = decoded(await request.body(), Start)
+        return json_response(await run_in_threadpool(cooldowns.start, asked))
+
+    @app.post("/api/v1/cooldowns/end", tags=["placement"], openapi_extra=documented_body(End))
+    async def end_cooldown(request: Request) -> Response:
+        """End one early. The answer is the record of its effect."""
+        asked = decoded(await request.body(), End)
+        return json_response(await run_in_threadpool(cooldowns.end, asked))

@@ -1,0 +1,117 @@
+"""Routes and metrics for diagnosis and maintenance."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+
+from fastapi import FastAPI, HTTPException, Request, Response
+from prometheus_client import Metric
+from starlette.concurrency import run_in_threadpool
+
+from thermoledger.diagnosis.upkeep.maintenance import Job
+from thermoledger.ledger.diagnosis.history import Past, past_of
+from thermoledger.ledger.records import maintenance
+from thermoledger.server.context import Context
+from thermoledger.server.responses import (
+    decoded,
+    documented_answer,
+    documented_body,
+    json_response,
+)
+from thermoledger.server.routes.devices import DeviceId
+from thermoledger.server.routes.metrics import DEVICE_LABELS, device_labels, gauge
+from thermoledger.server.state.diagnosis_jobs import Diagnoser
+
+_TICK_S = 1.0
+# A metric's name, the part and field of a diagnosis behind it, and its help.
+_GAUGES = (
+    ("resistance_kelvin_per_watt", "model", "resistance_k_per_w", "Fitted thermal resistance"),
+    ("effective_inlet_celsius", "model", "inlet_c", "Fitted temperature at no power"),
+    ("model_error_celsius", "model", "rmse_c", "RMS error of the fitted model"),
+    ("stored_heat_joules", "outlook", "stored_heat_j", "Heat held above the inlet, by the model"),
+    ("forecast_celsius", "outlook", "forecast_c", "In a minute at the present power, by the model"),
+    ("time_to_throttle_seconds", "outlook", "time_to_throttle_s", "At the present power, if ever"),
+    ("peer_offset_celsius", "peers", "offset_k", "Above its peers' median, at matched power"),
+    ("resistance_change_ratio", "drift", "resistance_change", "Change since the baseline"),
+    ("fatigue_budget_used_ratio", "fatigue", "share_used", "Used since monitoring began"),
+    ("throttle_lost_seconds", "throttling", "lost_s", "Work lost to heat since monitoring began"),
+)
+
+
+def install(app: FastAPI, context: Context) -> None:
+    diagnoser, ledger = Diagnoser(context), context.ledger
+    context.jobs.every(_TICK_S, "observation", diagnoser.observe)
+    context.jobs.every(_TICK_S, "diagnosis", diagnoser.diagnose_when_due)
+    context.metrics.append(lambda: _metrics(context, diagnoser))
+
+    @app.get("/api/v1/diagnosis", tags=["diagnosis"])
+    def fleet() -> Response:
+        """Gradients up racks and along loops, and how link errors go with thermal history."""
+        found = diagnoser.latest
+        return json_response({"gradients": found.gradients, "fabric": found.fabric})
+
+    @app.get("/api/v1/diagnosis/device", tags=["diagnosis"], responses=documented_answer(Past))
+    def device(device_id: DeviceId) -> Response:
+        """A device's daily fits and link error rates, its maintenance, and its slot's history."""
+        found = next((m.device for m in context.fleet.members() if m.device.id == device_id), None)
+        if found is None:
+            raise HTTPException(404, f"no device has the id {device_id!r}")
+        return json_response(past_of(ledger, found))
+
+    @app.get("/api/v1/maintenance", tags=["diagnosis"])
+    def calendar() -> Response:
+        """Each host's jobs, soonest first, and the latest that were done, with their gains."""
+        done = maintenance.with_gains(ledger, maintenance.done_jobs(ledger))
+        return json_response({"due": diagnoser.latest.due, "done": done})
+
+    @app.post(
+        "/api/v1/maintenance",
+        tags=["diagnosis"],
+        openapi_extra=documented_body(maintenance.Request),
+        responses=documented_answer(Job),
+    )
+    async def record(request: Request) -> Response:
+        """Record a job that was done. It resets the baseline of each device that it covers."""
+        wanted = decoded(await request.body(), maintenance.Request)
+        job = await run_in_threadpool(maintenance.record_job, ledger, wanted, time.time())
+        await run_in_threadpool(diagnoser.diagnose_if_quick)
+        return json_response(job)
+
+
+def _metrics(context: Context, diagnoser: Diagnoser) -> Iterator[Metric]:
+    latest = diagnoser.latest
+    devices = [
+        (device_labels(member.figures), diagnoser.devices[member.device.id])
+        for member in context.fleet.members()
+        if member.device.id in diagnoser.devices
+    ]
+    for name, part, field, purpose in _GAUGES:
+        rows = [(own, (found[part] or {}).get(field)) for own, found in devices]
+        yield gauge(name, purpose, DEVICE_LABELS, rows)
+    yield gauge(
+        "findings",
+        "Open findings; a healthy device has no sample",
+        (*DEVICE_LABELS, "kind", "cause"),
+        [
+            ([*own, *what], count)
+            for own, found in devices
+            for what, count in Counter((f["kind"], f["cause"]) for f in found["findings"]).items()
+        ],
+    )
+    yield gauge(
+        "estimated_temperature_celsius",
+        "An estimate, not a reading: the low and high end of a range",
+        (*DEVICE_LABELS, "part", "bound"),
+        [
+            ([*own, estimate["part"], bound], estimate[f"{bound}_c"])
+            for own, found in devices
+            for estimate in found["estimates"]
+            for bound in ("low", "high")
+        ],
+    )
+    yield gauge(
+        "maintenance_due_timestamp_seconds",
+        "When a host's job is due",
+        ("host", "task"),  # Prometheus keeps `job` for itself
+        [([due.host or "", due.job], due.due_s) for due in latest.due],
+    )

@@ -1,0 +1,46 @@
+"""GET /api/v1/placement: the ranking that routers and outside schedulers ask for."""
+
+from typing import Annotated
+
+from fastapi import FastAPI, Query, Response
+
+from thermoledger.control.placement.heat import DeviceHeat, Ranking
+from thermoledger.control.placement.ranking import Ranked, assess, best_first
+from thermoledger.control.placement.settings import PlacementSettings, Priority
+from thermoledger.server.actions import cooldowns, haproxy_agent
+from thermoledger.server.context import Context
+from thermoledger.server.responses import documented_answer, json_response
+from thermoledger.server.state.placement_board import PlacementBoard
+
+FOLLOW_PERIOD_S = 1.0
+MAX_IDS = 10_000
+
+
+def install(app: FastAPI, context: Context) -> None:
+    settings = context.settings.section("placement", PlacementSettings)
+    board = PlacementBoard(context.fleet.placeable_figures, settings)
+    context.jobs.every(FOLLOW_PERIOD_S, "placement", board.follow)
+    cooldowns.install(app, context, board)
+    haproxy_agent.install(context, board)
+
+    @app.get("/api/v1/placement", tags=["placement"], responses=documented_answer(Ranking))
+    def placement(
+        priority: Priority = "normal",
+        limit: Annotated[int | None, Query(ge=1)] = None,
+        ids: Annotated[
+            list[str] | None,
+            Query(
+                alias="id", max_length=MAX_IDS, description="Only these; repeat it, or use commas"
+            ),
+        ] = None,
+    ) -> Response:
+        """GPUs for a new request, best first. One whose temperature is unknown comes last."""
+        ranked = board.current().ranked
+        chosen = _chosen(ranked, ids, settings) if ids else ranked.values()
+        return json_response(Ranking(best_first(chosen, priority)[:limit]))
+
+
+def _chosen(ranked: dict[str, Ranked], ids: list[str], settings: PlacementSettings) -> list[Ranked]:
+    wanted = {part for given in ids for part in ([given] if given in ranked else given.split(","))}
+    strangers = [DeviceHeat(id=device_id) for device_id in wanted if device_id not in ranked]
+    return [ranked[each] for each in wanted if each in ranked] + assess(strangers, settings)

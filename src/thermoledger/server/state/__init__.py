@@ -1,0 +1,1 @@
+"""What the server holds in memory, and the jobs that keep it current and durable."""

@@ -1,0 +1,169 @@
+"""Every device's figures, kept ready, so that no request waits for the store."""
+
+import itertools
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from thermoledger.history.figures import Figures, device_figures
+from thermoledger.history.periods import Period
+from thermoledger.ledger.ledger import Ledger
+from thermoledger.ledger.queries.status import device_status
+from thermoledger.ledger.recording.recorder import Recorder
+from thermoledger.model import channels
+from thermoledger.model.devices import Device
+from thermoledger.model.readings import Reading
+from thermoledger.model.series import gap_limit_s
+
+# Refreshing takes the usual share of a core, and more to keep a large fleet's round short.
+_USUAL_CPU_SHARE = 0.05
+_MOST_CPU_SHARE = 0.25
+_WANTED_ROUND_S = 120.0
+_NEW_DEVICE_CPU_SHARE = 0.4
+_NEW_DEVICES_AT_ONCE = 64
+_NEVER_READ: Figures = {"last_seen_s": None, "age_s": None, "now": {}}
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    device: Device
+    figures: Figures  # as of the last refresh
+
+
+class Fleet:
+    def __init__(self, ledger: Ledger, recorder: Recorder) -> None:
+        self.ready = threading.Event()  # set after the first round
+        self._ledger = ledger
+        self._recorder = recorder
+        self._members: dict[str, Member] = {}
+        self._unworked: dict[str, Member] = {}  # those whose first turn has yet to come
+        self._annotations: dict[str, Mapping[str, Mapping[str, Any]]] = {}
+        self._heard: dict[str, Reading] = {}  # the latest that other servers have read
+        self._refreshed: set[str] = set()
+        self._leads_until_s = 0.0 if ledger.database.shared else math.inf
+
+    @property
+    def is_leader(self) -> bool:
+        """True on one of a ledger's servers: the one that does what should be done once."""
+        return time.monotonic() < self._leads_until_s
+
+    def lead_until(self, monotonic_s: float) -> None:
+        self._leads_until_s = monotonic_s
+
+    def is_mine(self, device_id: str) -> bool:
+        """Whether this server works out its figures: it read it last, or leads while none does."""
+        own, heard = self._recorder.latest.get(device_id), self._heard.get(device_id)
+        if heard and time.time() - heard.time_s <= gap_limit_s(heard.resolution_s or 0.0):
+            return own is not None and own.time_s >= heard.time_s - (heard.resolution_s or 0.0)
+        return own is not None or self.is_leader
+
+    def annotate(self, owner: str, by_device: Mapping[str, Mapping[str, Any]]) -> None:
+        """Fields to add to each device's figures, in place of the owner's earlier ones."""
+        self._annotations = self._annotations | {owner: by_device}
+
+    def members(self) -> list[Member]:
+        return list(self._members.values())
+
+    def all_figures(self, now_s: float) -> list[tuple[str, Figures]]:
+        """Each device's kind and figures."""
+        return [(member.device.kind, self._current(member, now_s)) for member in self.members()]
+
+    def placeable_figures(self, now_s: float) -> list[tuple[str, Figures]]:
+        """Also of devices whose history is still being read: their present, with no history."""
+        members = (self._unworked | self._members).values()
+        return [(member.device.kind, self._current(member, now_s)) for member in members]
+
+    def figures(self, device_id: str, now_s: float) -> Figures | None:
+        member = self._members.get(device_id)
+        return self._current(member, now_s) if member else None
+
+    def latest(self, device_id: str) -> Reading | None:
+        """The newest reading that any server has taken since this one started."""
+        own, heard = self._recorder.latest.get(device_id), self._heard.get(device_id)
+        return heard if heard and (not own or heard.time_s > own.time_s) else own
+
+    def refresh(self, pause: Callable[[float], bool] = lambda _: False) -> None:
+        """One round over this server's devices. `pause(seconds)` waits; True stops the round."""
+        devices = [known.device for known in self._ledger.devices()]
+        devices = [device for device in devices if self.is_mine(device.id)]
+        for place, device in enumerate(self._newcomers_first(devices)):
+            is_new = device.id not in self._members
+            started_s = time.thread_time()
+            figures = device_status(self._ledger, device.id, time.time())
+            self._members[device.id] = Member(device, figures)
+            self._refreshed.add(device.id)
+            cost_s = time.thread_time() - started_s
+            share = min(
+                _MOST_CPU_SHARE, max(_USUAL_CPU_SHARE, cost_s * len(devices) / _WANTED_ROUND_S)
+            )
+            if is_new:
+                share = 1.0 if place < _NEW_DEVICES_AT_ONCE else _NEW_DEVICE_CPU_SHARE
+            if pause(cost_s / share - cost_s):
+                return
+        self._unworked = {}
+        self.ready.set()
+
+    def _newcomers_first(self, devices: list[Device]) -> Iterator[Device]:
+        """A large fleet's round takes minutes, so a device that appears during it goes next."""
+        queue = deque(sorted(devices, key=lambda device: device.id in self._members))
+        queued = {device.id for device in devices}
+        if len(queue) > _NEW_DEVICES_AT_ONCE:
+            self._note_unworked(queue)
+        for place in itertools.count(1):
+            if not queue:
+                return
+            yield queue.popleft()
+            if place % _NEW_DEVICES_AT_ONCE == 0:
+                new = self._ledger.pending.devices_besides(queued.union(self._members))
+                queued.update(device.id for device in new)
+                queue.extendleft(new)
+                self._note_unworked(new)
+
+    def _note_unworked(self, devices: Iterable[Device]) -> None:
+        blank = Period({}), self._ledger.thresholds
+        self._unworked = self._unworked | {
+            device.id: Member(device, device_figures(device, *blank) | _NEVER_READ)
+            for device in devices
+            if device.id not in self._members
+        }
+
+    def hear(self, readings: Iterable[Reading]) -> None:
+        """Take in other servers' readings, which may each hold only the values that changed."""
+        for reading in readings:
+            earlier = self._heard.get(reading.device.id)
+            if earlier and reading.time_s < earlier.time_s:
+                continue
+            if earlier and int(reading.time_s) == int(earlier.time_s):
+                reading.values = earlier.values | reading.values
+            self._heard[reading.device.id] = reading
+
+    def adopt(self, theirs: Iterable[tuple[Device, Figures]]) -> None:
+        for device, figures in theirs:
+            if device.id not in self._members or not self.is_mine(device.id):
+                self._members[device.id] = Member(device, figures)
+
+    def take_refreshed(self) -> dict[str, tuple[Device, Figures]]:
+        """What this server has worked out since it was last asked."""
+        members = [self._members[self._refreshed.pop()] for _ in range(len(self._refreshed))]
+        return {member.device.id: (member.device, member.figures) for member in members}
+
+    def _current(self, member: Member, now_s: float) -> Figures:
+        figures = member.figures.copy()
+        if latest := self.latest(member.device.id):
+            figures["last_seen_s"] = latest.time_s
+            figures["now"] = {
+                channel: value
+                for channel, value in latest.values.items()
+                if channels.kind(channel) != "counter"
+            }
+        if figures["last_seen_s"] is not None:
+            figures["age_s"] = round(max(0.0, now_s - figures["last_seen_s"]), 3)
+            if figures["age_s"] > gap_limit_s(figures["resolution_s"] or 0.0):
+                figures["now"] = {}
+        for by_device in self._annotations.values():
+            figures.update(by_device.get(member.device.id, ()))
+        return figures

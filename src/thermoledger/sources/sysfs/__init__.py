@@ -1,0 +1,1 @@
+"""Linux thermal zones and hwmon sensors."""

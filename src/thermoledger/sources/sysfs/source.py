@@ -1,0 +1,175 @@
+"""Linux thermal zones and hwmon: the host's own sensors, and AMD GPUs."""
+
+import struct
+from pathlib import Path
+
+from thermoledger.model import channels
+from thermoledger.model.readings import Reading
+from thermoledger.sources.base import SourceError
+from thermoledger.sources.settings import SourcesSettings
+from thermoledger.sources.sysfs.host_sensors import OPEN_INPUT_C
+from thermoledger.sources.sysfs.reader import Contents, FileReader
+from thermoledger.sources.sysfs.scan import Input, Names, Owner, scan
+from thermoledger.sources.validation import (
+    add_with_family,
+    die_from_hotspot,
+    has_temperature,
+    is_valid,
+)
+
+RESCAN_S = 10.0
+# By revision of amdgpu's gpu_metrics: where each regulator is among the 16-bit values after the
+# header. Revision 1.0 has a clock in front of them.
+_THREE_REGULATORS = {"gfx": 3, "soc": 4, "mem": 5}
+_REGULATORS = {
+    (1, 0): {name: place + 6 for name, place in _THREE_REGULATORS.items()},
+    **dict.fromkeys([(1, 1), (1, 2), (1, 3)], _THREE_REGULATORS),
+    **{(1, content): {"soc": 2} for content in range(4, 9)},
+}
+_APU_FORMATS = (2, 3)  # these have no regulator sensors
+
+
+def regulator_temperatures(gpu_metrics: bytes) -> dict[str, float]:
+    """Raises ValueError for a layout that is not known, rather than guess at it."""
+    try:
+        _, *revision = struct.unpack_from("<HBB", gpu_metrics)
+        if revision[0] in _APU_FORMATS:
+            return {}
+        places = _REGULATORS.get((revision[0], revision[1]))
+        if places is None:
+            raise ValueError(f"revision {revision[0]}.{revision[1]} is not known")
+        return {
+            f"{channels.VRM}/{name}": float(struct.unpack_from("<H", gpu_metrics, 4 + 2 * place)[0])
+            for name, place in places.items()
+        }
+    except struct.error:
+        raise ValueError("it is cut short") from None
+
+
+class SysfsSource:
+    local = True
+
+    def __init__(self, root: Path, settings: SourcesSettings) -> None:
+        self.name = "sysfs" if root == Path("/sys") else f"sysfs:{root}"
+        self.problems: list[SourceError] = []
+        self._root = root
+        self._host = settings.local_host()
+        self._is_ignored = settings.ignores
+        self._owners: list[Owner] = []
+        self._paths: list[str] = []
+        self._names = Names()
+        self._reader = FileReader()
+        self._scanned_s: float | None = None
+        self._has_answered: set[tuple[str, str]] = set()  # device and channel
+        self._vanished: list[SourceError] = []
+
+    def has_sensors(self) -> bool:
+        try:
+            self._scan()
+        except SourceError:
+            return True  # there, but forbidden: reading will say so
+        return bool(self._owners)
+
+    def read(self, now_s: float) -> list[Reading]:
+        if self._scanned_s is None or abs(now_s - self._scanned_s) >= RESCAN_S:
+            self._scan()
+            self._scanned_s = now_s
+        self.problems = list(self._vanished)
+        contents = self._reader.read(self._paths)
+        readings = [
+            Reading(owner.device, now_s, self._values(owner, contents)) for owner in self._owners
+        ]
+        readings = [reading for reading in readings if has_temperature(reading.values)]
+        if readings:
+            return readings
+        self._scanned_s = None
+        if self.problems:
+            raise self.problems[0]
+        raise SourceError(
+            "absent",
+            f"no thermal zone or hwmon temperature under {self._root}",
+            "Virtual machines have none; on real hardware, load the sensor's kernel module",
+        )
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def _scan(self) -> None:
+        try:
+            owners = scan(self._root, self._host, self._names)
+        except OSError as error:
+            raise _problem(str(error.filename), error) from None
+        known = {owner.device: owner.device for owner in self._owners}
+        for owner in owners:
+            owner.device = known.get(owner.device, owner.device)
+            owner.inputs = [found for found in owner.inputs if not self._is_ignored(found.channel)]
+        self._owners = [owner for owner in owners if any(map(_is_temperature, owner.inputs))]
+        self._paths = [found.path for owner in self._owners for found in owner.inputs]
+        self._paths += [path for owner in self._owners if (path := owner.gpu_metrics_path)]
+        present = {(owner.device.id, found.channel) for owner in owners for found in owner.inputs}
+        self._vanished = [
+            SourceError("lost", f"{channel} of {device_id} has left {self._root}")
+            for device_id, channel in sorted(self._has_answered - present)
+        ]
+
+    def _values(self, owner: Owner, contents: Contents) -> dict[str, float]:
+        values: dict[str, float] = {}
+        for found in owner.inputs:
+            try:
+                value = int(_content(contents[found.path])) / found.divisor
+                if not is_valid(found.channel, value) or _floats(found, value):
+                    raise ValueError
+            except (OSError, ValueError, OverflowError) as error:
+                self._note_failure(owner, found, error)
+                continue
+            add_with_family(values, found.channel, value)
+            if _is_temperature(found):
+                self._has_answered.add((owner.device.id, found.channel))
+        if owner.gpu_metrics_path:
+            self._add_regulators(values, owner.gpu_metrics_path, contents)
+        die_from_hotspot(values)
+        return values
+
+    def _note_failure(self, owner: Owner, found: Input, error: Exception) -> None:
+        if isinstance(error, FileNotFoundError):
+            self._scanned_s = None  # a reloaded driver comes back under another number
+        # Firmware lists spare inputs that never hold a temperature. Those are no fault.
+        is_spare = (owner.device.id, found.channel) not in self._has_answered
+        if _is_temperature(found) and (isinstance(error, OSError) or not is_spare):
+            self.problems.append(_problem(f"{found.channel} ({found.path})", error))
+
+    def _add_regulators(self, values: dict[str, float], path: str, contents: Contents) -> None:
+        try:
+            for channel, value_c in regulator_temperatures(_content(contents[path])).items():
+                if not self._is_ignored(channel):
+                    add_with_family(values, channel, value_c)
+        except OSError as error:
+            self.problems.append(_problem(path, error))
+        except ValueError as error:
+            self.problems.append(SourceError("absent", f"no VRM temperature from {path}: {error}"))
+
+
+def _content(outcome: bytes | OSError) -> bytes:
+    if isinstance(outcome, OSError):
+        raise outcome
+    return outcome
+
+
+def _is_temperature(found: Input) -> bool:
+    return channels.kind(found.channel) == "temperature"
+
+
+def _floats(found: Input, value: float) -> bool:
+    return found.may_float and value == OPEN_INPUT_C
+
+
+def _problem(subject: str, error: Exception) -> SourceError:
+    if isinstance(error, PermissionError):
+        fix = "Run as a user who may read it, or allow it in the container's or unit's policy"
+        return SourceError("forbidden", f"{subject}: {error.strerror}", fix)
+    if isinstance(error, TimeoutError | BlockingIOError):
+        return SourceError("hung", f"{subject}: {error.strerror}")
+    if isinstance(error, FileNotFoundError):
+        return SourceError("lost", f"{subject}: the file has gone")
+    cause = error.strerror if isinstance(error, OSError) else "it holds no valid temperature"
+    return SourceError("failed", f"{subject}: {cause}")
