@@ -10,11 +10,11 @@ import time
 from collections import deque
 
 from thermoledger.control.placement.placer import DeviceHeat, PlacementSettings, Placer
-from thermoledger.router.dispatch import Dispatcher
-from thermoledger.router.fleet import Fleet
-from thermoledger.router.payload import describe
-from thermoledger.router.request_reader import Request
+from thermoledger.router.backends.pool import Fleet
+from thermoledger.router.proxy.dispatch import Dispatcher
+from thermoledger.router.proxy.payload import describe
 from thermoledger.router.settings import BackendSettings, RouteSettings
+from thermoledger.router.wire.request_reader import Request
 
 BACKENDS = 256
 REQUESTS = 20_000

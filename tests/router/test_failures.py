@@ -14,13 +14,13 @@ import pytest
 from tests.router.rig import on_loop, post_bytes, until
 from tests.router.test_relay import HELLO
 from tests.support.processes import free_port
+from thermoledger.control.placement.health import Health
 from thermoledger.model.errors import ThermoledgerError
-from thermoledger.router.client import Client
-from thermoledger.router.exchange import Exchange
-from thermoledger.router.health import Health
-from thermoledger.router.response_reader import ResponseReader
+from thermoledger.router.backends.upstream import Upstream
+from thermoledger.router.proxy.client import Client
+from thermoledger.router.proxy.exchange import Exchange
 from thermoledger.router.settings import BackendSettings, RouteSettings
-from thermoledger.router.upstream import Upstream
+from thermoledger.router.wire.response_reader import ResponseReader
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}"
 STREAM_HEAD = (

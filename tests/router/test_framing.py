@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from thermoledger.router.request_reader import RequestReader
-from thermoledger.router.response_reader import BadResponse, ResponseReader
+from thermoledger.router.wire.request_reader import RequestReader
+from thermoledger.router.wire.response_reader import BadResponse, ResponseReader
 
 START = b"POST /v1/completions HTTP/1.1\r\nHost: x\r\n"
 CHUNKED = START + b"Transfer-Encoding: chunked\r\n\r\n"

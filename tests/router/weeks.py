@@ -4,9 +4,9 @@ import math
 import random
 
 from thermoledger.control.placement.placer import Placer
-from thermoledger.router.fleet import Fleet
-from thermoledger.router.reports import Reports
+from thermoledger.router.backends.pool import Fleet
 from thermoledger.router.settings import BackendSettings
+from thermoledger.router.telemetry.reports import Reports
 
 DAY_S = 86_400
 REPORT_S = 3600

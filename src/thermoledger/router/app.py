@@ -13,17 +13,17 @@ from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.events import Event
 from thermoledger.net.listen import Address, is_loopback, parse_listen, write_token
 from thermoledger.net.reporter import Reporter
-from thermoledger.router.backend import Backend
-from thermoledger.router.client import Client, Clients
-from thermoledger.router.dispatch import Dispatcher
+from thermoledger.router.backends.backend import Backend
+from thermoledger.router.backends.pool import Fleet
+from thermoledger.router.backends.probes import Prober
 from thermoledger.router.feeds import GuardFeed, LedgerFeed, guard_states, merged_heat
 from thermoledger.router.fetch import open_session
-from thermoledger.router.fleet import Fleet
-from thermoledger.router.metrics import RouterMetrics
-from thermoledger.router.probes import Prober
-from thermoledger.router.reports import TRAFFIC_REPORTS_PER_LATENCY_REPORT, Reports
-from thermoledger.router.routes import Routes
+from thermoledger.router.proxy.client import Client, Clients
+from thermoledger.router.proxy.dispatch import Dispatcher
+from thermoledger.router.proxy.routes import Routes
 from thermoledger.router.settings import BackendSettings, RouteSettings
+from thermoledger.router.telemetry.metrics import RouterMetrics
+from thermoledger.router.telemetry.reports import TRAFFIC_REPORTS_PER_LATENCY_REPORT, Reports
 
 CLIENT_TOKEN_VARIABLE = "THERMOLEDGER_ROUTE_TOKEN"
 TICK_S = 0.5

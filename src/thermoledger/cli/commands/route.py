@@ -15,7 +15,7 @@ from thermoledger.control.placement.settings import POLICIES, PlacementSettings
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.settings import SettingsFile
 from thermoledger.router.app import Router
-from thermoledger.router.discovery import DiscoveringRouter, discovers
+from thermoledger.router.backends.discovery import DiscoveringRouter, discovers
 from thermoledger.router.settings import RouteSettings
 
 SPARE_FILES = 1024

@@ -8,10 +8,10 @@ from typing import Protocol
 
 from thermoledger.control.placement import placer as placement
 from thermoledger.control.placement.decision import REASONS
-from thermoledger.router.backend import Backend
-from thermoledger.router.catalogue import Group
-from thermoledger.router.fleet import Fleet
-from thermoledger.router.refusals import Refusal, overloaded
+from thermoledger.router.backends.backend import Backend
+from thermoledger.router.backends.catalogue import Group
+from thermoledger.router.backends.pool import Fleet
+from thermoledger.router.proxy.refusals import Refusal, overloaded
 from thermoledger.router.settings import RouteSettings
 
 # Each may cost a connect time-out.

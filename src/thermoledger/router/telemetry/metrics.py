@@ -8,9 +8,9 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from thermoledger.router.backend import Backend
-from thermoledger.router.client import Clients
-from thermoledger.router.dispatch import Dispatcher
+from thermoledger.router.backends.backend import Backend
+from thermoledger.router.proxy.client import Clients
+from thermoledger.router.proxy.dispatch import Dispatcher
 
 PREFIX = "thermoledger_route_"
 CONTENT_TYPE = b"text/plain; version=0.0.4; charset=utf-8"

@@ -8,10 +8,10 @@ from typing import Any
 import aiohttp
 import msgspec
 
-from thermoledger.router.backend import Backend
+from thermoledger.control.placement.health import Probe
+from thermoledger.router.backends.backend import Backend
+from thermoledger.router.backends.pool import Fleet
 from thermoledger.router.fetch import FETCH_ERRORS, fetch
-from thermoledger.router.fleet import Fleet
-from thermoledger.router.health import Probe
 from thermoledger.router.settings import RouteSettings
 
 RELIST_S = 15.0

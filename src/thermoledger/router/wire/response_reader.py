@@ -2,7 +2,7 @@
 
 import httptools
 
-from thermoledger.router.headers import (
+from thermoledger.router.wire.headers import (
     HOP_BY_HOP,
     MAX_HEAD_BYTES,
     USUAL_CONNECTION_VALUES,

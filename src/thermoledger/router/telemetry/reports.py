@@ -5,8 +5,8 @@ from collections.abc import Collection
 from weakref import WeakKeyDictionary
 
 from thermoledger.model.events import Event
-from thermoledger.router.backend import Backend
-from thermoledger.router.meters import TokenTimes
+from thermoledger.router.backends.backend import Backend
+from thermoledger.router.telemetry.meters import TokenTimes
 
 # A mean over many requests is steadier, and months of such events stay small.
 TRAFFIC_REPORTS_PER_LATENCY_REPORT = 60

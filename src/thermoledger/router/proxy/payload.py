@@ -8,8 +8,8 @@ import msgspec
 from thermoledger.control.placement import placer as placement
 from thermoledger.control.placement.affinity import estimate_tokens, prefix_hashes
 from thermoledger.control.placement.settings import Priority
-from thermoledger.router.refusals import Refusal
-from thermoledger.router.request_reader import Request
+from thermoledger.router.proxy.refusals import Refusal
+from thermoledger.router.wire.request_reader import Request
 
 _BY_HEADER: dict[bytes, Priority] = {b"high": "high", b"normal": "normal", b"low": "low"}
 _BY_TIER: dict[str | None, Priority] = {"priority": "high", "fast": "high", "flex": "low"}

@@ -6,10 +6,10 @@ from collections.abc import Callable, Container, Mapping, Sequence
 
 from thermoledger.control.placement.placer import Placer
 from thermoledger.model.events import Event
-from thermoledger.router.backend import Backend, link_to
-from thermoledger.router.catalogue import Catalogue
-from thermoledger.router.outbox import Outbox
+from thermoledger.router.backends.backend import Backend, link_to
+from thermoledger.router.backends.catalogue import Catalogue
 from thermoledger.router.settings import BackendSettings
+from thermoledger.router.wire.outbox import Outbox
 
 log = logging.getLogger(__name__)
 

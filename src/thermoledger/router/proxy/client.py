@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable
 from typing import Protocol, cast
 
-from thermoledger.router.outbox import Outbox
-from thermoledger.router.refusals import Refusal, overloaded, refusal_reply
-from thermoledger.router.request_reader import Request, RequestReader
+from thermoledger.router.proxy.refusals import Refusal, overloaded, refusal_reply
 from thermoledger.router.settings import RouteSettings
+from thermoledger.router.wire.outbox import Outbox
+from thermoledger.router.wire.request_reader import Request, RequestReader
 
 LINGER_S = 5.0
 MAX_PIPELINED = 16

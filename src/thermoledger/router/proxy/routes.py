@@ -7,12 +7,12 @@ from urllib.parse import unquote
 import msgspec
 
 from thermoledger.net.listen import read_token
-from thermoledger.router.client import Client
-from thermoledger.router.dispatch import Dispatcher
-from thermoledger.router.exchange import Exchange
-from thermoledger.router.metrics import CONTENT_TYPE, RouterMetrics
-from thermoledger.router.refusals import Refusal, own_reply
-from thermoledger.router.request_reader import CREDENTIALS, Request
+from thermoledger.router.proxy.client import Client
+from thermoledger.router.proxy.dispatch import Dispatcher
+from thermoledger.router.proxy.exchange import Exchange
+from thermoledger.router.proxy.refusals import Refusal, own_reply
+from thermoledger.router.telemetry.metrics import CONTENT_TYPE, RouterMetrics
+from thermoledger.router.wire.request_reader import CREDENTIALS, Request
 
 # Engines also have routes that pause them or load code. Those must stay out of a client's reach.
 PASSED_ON = frozenset(

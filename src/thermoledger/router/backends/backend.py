@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from thermoledger.control.placement import placer as placement
+from thermoledger.control.placement.health import Health
 from thermoledger.model.errors import ThermoledgerError
-from thermoledger.router.health import Health
-from thermoledger.router.meters import Meters
-from thermoledger.router.outbox import Outbox
+from thermoledger.router.backends.upstream import Pool
 from thermoledger.router.settings import BackendSettings, Endpoint, parse_endpoint
-from thermoledger.router.upstream import Pool
+from thermoledger.router.telemetry.meters import Meters
+from thermoledger.router.wire.outbox import Outbox
 
 PEAK_WINDOW_S = 120.0
 

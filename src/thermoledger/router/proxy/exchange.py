@@ -6,15 +6,15 @@ import ssl
 import time
 
 from thermoledger.control.placement import placer as placement
-from thermoledger.router.backend import Backend
-from thermoledger.router.client import Client
-from thermoledger.router.dispatch import Dispatcher
-from thermoledger.router.meters import MIN_TOKENS, OPENING_EVENTS, output_tokens
-from thermoledger.router.payload import describe
-from thermoledger.router.refusals import Refusal, error_event
-from thermoledger.router.request_reader import CREDENTIALS, Request
-from thermoledger.router.response_reader import BadResponse, ResponseReader
-from thermoledger.router.upstream import Ending, Upstream
+from thermoledger.router.backends.backend import Backend
+from thermoledger.router.backends.upstream import Ending, Upstream
+from thermoledger.router.proxy.client import Client
+from thermoledger.router.proxy.dispatch import Dispatcher
+from thermoledger.router.proxy.payload import describe
+from thermoledger.router.proxy.refusals import Refusal, error_event
+from thermoledger.router.telemetry.meters import MIN_TOKENS, OPENING_EVENTS, output_tokens
+from thermoledger.router.wire.request_reader import CREDENTIALS, Request
+from thermoledger.router.wire.response_reader import BadResponse, ResponseReader
 
 LAST_CHUNK = b"0\r\n\r\n"
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from thermoledger.control.placement import placer as placement
-from thermoledger.router.backend import Backend
-from thermoledger.router.refusals import Refusal, overloaded
+from thermoledger.router.backends.backend import Backend
+from thermoledger.router.proxy.refusals import Refusal, overloaded
 
 MODELS_SHOWN = 20
 

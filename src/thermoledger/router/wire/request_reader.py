@@ -10,14 +10,14 @@ from dataclasses import dataclass
 
 import httptools
 
-from thermoledger.router.headers import (
+from thermoledger.router.proxy.refusals import Refusal
+from thermoledger.router.wire.headers import (
     HOP_BY_HOP,
     MAX_HEAD_BYTES,
     USUAL_CONNECTION_VALUES,
     without_named,
 )
-from thermoledger.router.known_head import KnownHead, known_head
-from thermoledger.router.refusals import Refusal
+from thermoledger.router.wire.known_head import KnownHead, known_head
 
 CREDENTIALS = (b"authorization", b"x-api-key")
 _HELD_BACK = HOP_BY_HOP | {b"host", b"content-length", b"expect", *CREDENTIALS}

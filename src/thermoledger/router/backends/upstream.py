@@ -11,9 +11,9 @@ import termios
 import time
 from typing import Protocol, cast
 
-from thermoledger.router.outbox import Outbox
-from thermoledger.router.response_reader import ResponseReader
 from thermoledger.router.settings import Endpoint
+from thermoledger.router.wire.outbox import Outbox
+from thermoledger.router.wire.response_reader import ResponseReader
 
 # Engines close an idle connection after 5 s. Leaving first avoids writing into their close.
 MAX_IDLE_S = 2.5

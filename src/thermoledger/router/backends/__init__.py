@@ -1,0 +1,1 @@
+"""The inference servers: finding them, probing them and connecting to them."""

@@ -1,0 +1,1 @@
+"""What the router tells Prometheus and the ledger about its traffic."""
