@@ -15,6 +15,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import httpx
+import msgspec
 import numpy as np
 import pytest
 
@@ -164,10 +165,14 @@ def compare(disturbed, undisturbed, start_s, whole_from_s, end_s):
         assert len(events.find(connection, kinds=["cooldown"])) == MAX_COOLDOWNS
     for device_id in DEVICE_IDS:
         with disturbed.history(device_id) as history:
-            ours = period_figures(history.period(start_s, end_s), disturbed.thresholds)
+            ours = msgspec.to_builtins(
+                period_figures(history.period(start_s, end_s), disturbed.thresholds)
+            )
             time_s = history.readings(start_s - HOLE_S, end_s).tracks["die"].time_s
         with undisturbed.history(device_id) as history:
-            theirs = period_figures(history.period(start_s, end_s), disturbed.thresholds)
+            theirs = msgspec.to_builtins(
+                period_figures(history.period(start_s, end_s), disturbed.thresholds)
+            )
         holes = [(time_s[at], time_s[at + 1]) for at in np.flatnonzero(np.diff(time_s) > HOLE_S)]
         for from_s, to_s in holes:
             # The spool leaves no hole: only a dead or frozen server does, and each is on record.

@@ -1,6 +1,7 @@
 import math
 from itertools import pairwise
 
+import msgspec
 import numpy as np
 import pytest
 import rainflow
@@ -16,7 +17,7 @@ from thermoledger.history.thresholds import Thresholds
 
 def figures_of(series, rearm_k=3.0, **thresholds_c):
     summary = summarise(series.tracks, rearm_k=rearm_k)
-    return period_figures(Period(summary), Thresholds(thresholds_c, rearm_k))
+    return msgspec.to_builtins(period_figures(Period(summary), Thresholds(thresholds_c, rearm_k)))
 
 
 def literal_crossings(values, threshold_c, rearm_k):
@@ -59,7 +60,7 @@ def test_any_split_gives_the_figures_of_the_whole(values, data):
     summary = {}
     for start_s, end_s in pairwise(cuts):
         summary = extend(summary, whole.between(start_s, end_s).tracks)
-    in_pieces = period_figures(Period(summary), Thresholds())
+    in_pieces = msgspec.to_builtins(period_figures(Period(summary), Thresholds()))
     assert flattened(in_pieces) == pytest.approx(flattened(figures_of(whole)), abs=2e-6)
 
 

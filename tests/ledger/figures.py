@@ -1,3 +1,4 @@
+import msgspec
 import pytest
 
 from tests.support.series import GPU, flattened
@@ -10,7 +11,7 @@ from thermoledger.ledger.queries.status import device_status
 
 def like_one_pass(series, **tolerance):
     """Compares equal to the flattened figures of these readings, taken in one piece."""
-    figures = period_figures(Period(summarise(series.tracks)), Thresholds())
+    figures = msgspec.to_builtins(period_figures(Period(summarise(series.tracks)), Thresholds()))
     return pytest.approx(flattened(figures), **(tolerance or {"rel": 1e-7, "abs": 2e-6}))
 
 

@@ -19,6 +19,38 @@ _COARSE_MARGIN = 1.1
 _DECIMALS = 6
 
 
+class SensorFigures(msgspec.Struct, kw_only=True, gc=False):
+    """One temperature sensor over a period. A single reading covers no time: None."""
+
+    peak_c: float
+    low_c: float
+    mean_c: float | None
+    threshold_c: float
+    covered_s: float
+    minutes_above: float | None
+    degree_minutes: float | None
+    wear_hours: float | None
+    crossings: int
+    cycles: float
+    cycles_by_range_k: dict[str, float]
+    reference_cycles: float
+    package_reference_cycles: float
+
+
+class PeriodFigures(msgspec.Struct, kw_only=True, gc=False):
+    """One device over a period. With no arguments, a period that has no readings."""
+
+    resolution_s: float | None = None
+    covered_s: float = 0.0
+    gap_s: float = 0.0
+    energy_wh: float | None = None
+    debt_minutes: float | None = None
+    thermal_throttle_s: float | None = None
+    power_throttle_s: float | None = None
+    errors: dict[str, int] = {}
+    sensors: dict[str, SensorFigures] = {}  # the main sensor first
+
+
 def device_figures(device: Device, period: Period, thresholds: Thresholds) -> Figures:
     return {
         "id": device.id,
@@ -27,34 +59,38 @@ def device_figures(device: Device, period: Period, thresholds: Thresholds) -> Fi
         "name": device.name,
         "identity": device.identity,
         "limits": msgspec.to_builtins(device.limits),
-        **period_figures(period, thresholds),
+        **msgspec.to_builtins(period_figures(period, thresholds)),
         "model": None,
         "findings": [],
     }
 
 
-def period_figures(period: Period, thresholds: Thresholds) -> Figures:
+def period_figures(period: Period, thresholds: Thresholds) -> PeriodFigures:
     summary = period.summary
     sensors = {
         name: _sensor_figures(part, part.heat, thresholds.of(name), thresholds.rearm_k)
         for name, part in sorted(summary.items(), key=lambda item: _sensor_order(item[0]))
         if part.heat
     }
-    exposures = [s["minutes_above"] for s in sensors.values() if s["minutes_above"] is not None]
+    exposures = [s.minutes_above for s in sensors.values() if s.minutes_above is not None]
     energy_j = _accumulated(summary, channels.ENERGY_J, channels.POWER_W)
-    return {
-        **_coverage(period, [summary[name] for name in sensors]),
-        "energy_wh": _rounded(None if energy_j is None else energy_j / 3600),
-        "debt_minutes": max(exposures, default=None),
-        "thermal_throttle_s": _rounded(
+    main = next((summary[name] for name in sensors), None)
+    covered_s = main.covered_s if main else 0.0
+    return PeriodFigures(
+        resolution_s=round(main.resolution_s, 3) or None if main else None,
+        covered_s=round(covered_s, 3),
+        gap_s=round(max(0.0, _span_s(period, main) - covered_s), 3),
+        energy_wh=_rounded(None if energy_j is None else energy_j / 3600),
+        debt_minutes=max(exposures, default=None),
+        thermal_throttle_s=_rounded(
             _accumulated(summary, channels.THERMAL_THROTTLE_S, channels.THERMAL_THROTTLE)
         ),
-        "power_throttle_s": _rounded(
+        power_throttle_s=_rounded(
             _accumulated(summary, channels.POWER_THROTTLE_S, channels.POWER_THROTTLE)
         ),
-        "errors": _errors(summary),
-        "sensors": sensors,
-    }
+        errors=_errors(summary),
+        sensors=sensors,
+    )
 
 
 def fleet_figures(by_kind: Iterable[tuple[str, Figures]], skipped_rows: int = 0) -> Figures:
@@ -86,44 +122,36 @@ def _sensor_order(name: str) -> tuple[int, str]:
     return (channels.TEMPERATURES.index(family) if known else len(channels.TEMPERATURES)), name
 
 
-def _coverage(period: Period, sensors: list[ChannelSummary]) -> Figures:
+def _span_s(period: Period, main: ChannelSummary | None) -> float:
     """A device's time is that of its main sensor: the die, where it has one."""
-    first_s = sensors[0].first_s if sensors else period.start_s
-    last_s = sensors[0].last_s if sensors else period.start_s
+    first_s = main.first_s if main else period.start_s
+    last_s = main.last_s if main else period.start_s
     start_s = first_s if period.start_s is None else period.start_s
     end_s = last_s if period.end_s is None else period.end_s
-    covered_s = sensors[0].covered_s if sensors else 0.0
-    span_s = 0.0 if start_s is None or end_s is None else end_s - start_s
-    return {
-        "resolution_s": round(sensors[0].resolution_s, 3) or None if sensors else None,
-        "covered_s": round(covered_s, 3),
-        "gap_s": round(max(0.0, span_s - covered_s), 3),
-    }
+    return 0.0 if start_s is None or end_s is None else end_s - start_s
 
 
 def _sensor_figures(
     summary: ChannelSummary, heat: Heat, threshold_c: float, rearm_k: float
-) -> Figures:
+) -> SensorFigures:
     by_range, reference_cycles = heat.cycles.totals()
-    over_time = {
-        "minutes_above": _rounded(heat.levels.seconds_above(threshold_c) / 60),
-        "degree_minutes": _rounded(heat.levels.degree_seconds_above(threshold_c) / 60),
-        "wear_hours": _significant(heat.wear_s / 3600),
-    }
-    return {
-        "peak_c": summary.high,
-        "low_c": summary.low,
-        "mean_c": _rounded(summary.mean),
-        "threshold_c": threshold_c,
-        "covered_s": round(summary.covered_s, 3),
-        # A snapshot covers no time, so it says nothing about exposure.
-        **(over_time if summary.covered_s else dict.fromkeys(over_time)),
-        "crossings": heat.levels.crossings(heat.cycles.residue_c, threshold_c, rearm_k),
-        "cycles": float(by_range.sum()),
-        "cycles_by_range_k": {str(k): count for k, count in enumerate(by_range.tolist()) if count},
-        "reference_cycles": _significant(reference_cycles),
-        "package_reference_cycles": _significant(heat.package_cycles.totals()[1]),
-    }
+    timed = summary.covered_s > 0  # a snapshot says nothing about exposure
+    levels = heat.levels
+    return SensorFigures(
+        peak_c=summary.high,
+        low_c=summary.low,
+        mean_c=_rounded(summary.mean),
+        threshold_c=threshold_c,
+        covered_s=round(summary.covered_s, 3),
+        minutes_above=_rounded(levels.seconds_above(threshold_c) / 60) if timed else None,
+        degree_minutes=_rounded(levels.degree_seconds_above(threshold_c) / 60) if timed else None,
+        wear_hours=_significant(heat.wear_s / 3600) if timed else None,
+        crossings=levels.crossings(heat.cycles.residue_c, threshold_c, rearm_k),
+        cycles=float(by_range.sum()),
+        cycles_by_range_k={str(k): count for k, count in enumerate(by_range.tolist()) if count},
+        reference_cycles=_significant(reference_cycles),
+        package_reference_cycles=_significant(heat.package_cycles.totals()[1]),
+    )
 
 
 def _accumulated(summary: Summary, counter_name: str, gauge_name: str) -> float | None:

@@ -2,6 +2,8 @@
 
 import math
 
+import msgspec
+
 from thermoledger.diagnosis.fleet import FleetDiagnosis
 from thermoledger.history.figures import Figures, device_figures, fleet_figures, period_figures
 from thermoledger.history.periods import Period
@@ -30,7 +32,7 @@ def device_status(ledger: Ledger, device_id: str, at_s: float) -> Figures:
             for channel, part in window.summary.items()
             if not part.count and part.holds_until(at_s)
         },
-        "lifetime": period_figures(Period(lifetime), ledger.thresholds),
+        "lifetime": msgspec.to_builtins(period_figures(Period(lifetime), ledger.thresholds)),
     }
 
 
@@ -39,7 +41,8 @@ def device_days(ledger: Ledger, device_id: str, at_s: float, count: int) -> list
     with ledger.history(device_id) as history:
         days = history.days(at_s - (count - 1) * DAY_S, at_s + _INSTANT_S)
     return [
-        {"start_s": day_s, **period_figures(day, ledger.thresholds)} for day_s, day in days.items()
+        {"start_s": day_s, **msgspec.to_builtins(period_figures(day, ledger.thresholds))}
+        for day_s, day in days.items()
     ]
 
 
