@@ -20,7 +20,7 @@ from pathlib import Path
 from tests.support.fake_nvml import FakeNvml
 from tests.support.processes import THERMOLEDGER, eventually, free_port, running
 from tests.support.sysfs_tree import SPARK_ZONES, SysfsTree
-from thermoledger.guard.lookout import Sighting
+from thermoledger.control.guard.sensors import Sample
 from thermoledger.guard.process import Guard
 from thermoledger.guard.settings import GuardSettings
 from thermoledger.model.devices import gpu_device, host_device
@@ -127,7 +127,7 @@ def simulate_month(folder: Path, days: int, interval_s: int) -> None:
             spark.clock_mhz = min([UNCAPPED_CLOCK_MHZ, *guard.snapshot.clock_caps_mhz.values()])
             spark.plant.advance(interval_s, relative_heat(load, spark.clock_mhz))
             now_s = guard.snapshot.polled_s + interval_s
-            guard.poll(now_s, [Sighting(each, now_s, 1.5) for each in spark.read(now_s)])
+            guard.poll(now_s, [Sample(each, now_s, 1.5) for each in spark.read(now_s)])
             while guard.recorder.waiting_polls > 100:
                 time.sleep(0.002)
             if second % DAY_S == 0:

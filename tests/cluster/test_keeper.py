@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.cluster.rig import HOSTS, gpu
-from thermoledger.actuators.schedulers import Marking
+from thermoledger.actuators.cluster.schedulers import Marking
 from thermoledger.control.cluster.marks import Node, Planner
 from thermoledger.control.cluster.settings import MarkSettings
 from thermoledger.ledger.ledger import open_ledger

@@ -23,7 +23,7 @@ from tests.support.components import ROOT
 from tests.support.exporter import dcgm_text, gpu_uuid, serving
 from tests.support.processes import THERMOLEDGER, eventually, free_port, running
 from tests.support.server import serving_ledger
-from thermoledger.actuators.kubernetes_nodes import KubernetesMarker
+from thermoledger.actuators.cluster.kubernetes_nodes import KubernetesMarker
 from thermoledger.cli.main import _parser, main
 from thermoledger.control.cluster.marks import Concern
 from thermoledger.model.errors import ThermoledgerError

@@ -10,7 +10,7 @@ from tests.cluster.schedulers import running_slurm
 from tests.support.components import require_program
 from tests.support.postgres import running_postgres
 from tests.support.processes import eventually
-from thermoledger.actuators.slurm_nodes import Scontrol, SlurmDrainMarker, SlurmWeightMarker
+from thermoledger.actuators.cluster.slurm_nodes import Scontrol, SlurmDrainMarker, SlurmWeightMarker
 from thermoledger.cli.main import main
 from thermoledger.control.cluster.marks import Concern
 

@@ -4,9 +4,9 @@ import os
 import pytest
 
 from tests.support.processes import eventually, run_cli
-from thermoledger.guard import postmortem
-from thermoledger.guard.recorder import Recorder
 from thermoledger.guard.settings import GuardSettings
+from thermoledger.guard.state import postmortem
+from thermoledger.guard.state.recorder import Recorder
 from thermoledger.model.devices import gpu_device, host_device
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.readings import Reading
@@ -37,7 +37,7 @@ def syncs(monkeypatch):
     """The size of the file at each sync. Thousands of real ones would take minutes."""
     sizes = []
     monkeypatch.setattr(os, "fdatasync", lambda file: sizes.append(os.fstat(file).st_size))
-    monkeypatch.setattr("thermoledger.guard.recorder.free_memory_mb", lambda: 50_000)
+    monkeypatch.setattr("thermoledger.guard.state.recorder.free_memory_mb", lambda: 50_000)
     return sizes
 
 
@@ -97,7 +97,7 @@ def test_report_reads_it(tmp_path):
     ],
 )
 def test_heat_is_blamed_only_on_evidence(tmp_path, monkeypatch, zones_c, free_mb, verdict):
-    monkeypatch.setattr("thermoledger.guard.recorder.free_memory_mb", lambda: free_mb)
+    monkeypatch.setattr("thermoledger.guard.state.recorder.free_memory_mb", lambda: free_mb)
     monkeypatch.setattr(postmortem, "boot_id", lambda: "another")
     record(tmp_path, zones_c, clean=False)
     found = postmortem.examine(tmp_path, GuardSettings())

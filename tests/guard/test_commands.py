@@ -10,7 +10,7 @@ from tests.guard.rig import fake_systemctl
 from tests.support.components import real_data, require_program
 from tests.support.processes import THERMOLEDGER, run_cli, running
 from thermoledger.cli.main import main
-from thermoledger.guard import units
+from thermoledger.guard.systemd import units
 
 
 @pytest.fixture

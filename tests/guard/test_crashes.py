@@ -10,9 +10,9 @@ import pytest
 from tests.guard.rig import COOL_C, HOT_C, WARM_C
 from tests.support.components import missing, require_program
 from tests.support.processes import THERMOLEDGER, eventually
-from thermoledger.guard import journal
 from thermoledger.guard.action_settings import Command
-from thermoledger.guard.journal import Debt, Journal, Lever
+from thermoledger.guard.state import journal
+from thermoledger.guard.state.journal import Debt, Journal, Lever
 from thermoledger.model.errors import ThermoledgerError
 
 

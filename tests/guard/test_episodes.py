@@ -32,7 +32,7 @@ sys.exit(main())
 QUICK_REMINDERS = """
 import sys
 from thermoledger.cli.main import main
-from thermoledger.control import ladder
+from thermoledger.control.guard import ladder
 ladder.REMINDER_S = 0.2
 sys.exit(main())
 """

@@ -2,8 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from thermoledger.guard.lookout import Lookout, Sighting
-from thermoledger.guard.settings import BandSettings, GuardSettings
+from thermoledger.control.guard.sensors import Sample, SensorWatch
+from thermoledger.control.guard.settings import BandSettings
+from thermoledger.guard.settings import GuardSettings
 from thermoledger.model.devices import Limits, gpu_device, host_device
 from thermoledger.model.readings import Reading
 
@@ -13,7 +14,7 @@ HOST = host_device("spark")
 
 class Node:
     def __init__(self, **settings):
-        self.lookout = Lookout(GuardSettings(**{"hold_s": 3, **settings}))
+        self.sensors = SensorWatch(GuardSettings(**{"hold_s": 3, **settings}))
         self.now_s = 0
         self.rungs = []
         self.codes = []
@@ -24,14 +25,14 @@ class Node:
             values = gpu or ({} if die is None else {"die": die})
             board = {f"board/{name}": value for name, value in zones.items()}
             readings = [Reading(device, 0, values), Reading(HOST, 0, board)]
-            sightings = [Sighting(each, self.now_s, 1.5) for each in readings if each.values]
-            steps = self.lookout.observe(self.now_s, sightings)
+            samples = [Sample(each, self.now_s, 1.5) for each in readings if each.values]
+            steps = self.sensors.observe(self.now_s, samples)
             self.rungs += [step.rung for step in steps if step.rung]
             self.codes += [step.code for step in steps]
-        return self.lookout.ladder.state
+        return self.sensors.ladder.state
 
     def bands(self):
-        watches = self.lookout.ladder.watches.items()
+        watches = self.sensors.ladder.watches.items()
         return {each.channel: (w.band.warn_c, w.band.critical_c) for each, w in watches}
 
 
@@ -143,7 +144,7 @@ def test_a_spark_is_detected_and_the_flags_move_only_its_die():
     node, moved = Node(), Node(warn_c=70, critical_c=80)
     node.poll(60, TSOC=60)
     moved.poll(60, TSOC=60)
-    assert node.lookout.profile.name == "spark"
+    assert node.sensors.profile.name == "spark"
     assert node.bands() == {"die": (75, 82), "board/TSOC": (90, 94)}
     assert moved.bands() == {"die": (70, 80), "board/TSOC": (90, 94)}
 
@@ -173,7 +174,7 @@ def test_the_speed_profile_sheds_only_after_two_readings_at_94():
 def test_other_gpus_start_from_their_own_limits(name, limits, profile, die, memory):
     node = Node()
     node.poll(device=gpu_device(name=name, limits=limits), gpu={"die": 50, "memory": 50})
-    assert node.lookout.profile.name == profile
+    assert node.sensors.profile.name == profile
     assert node.bands() == {"die": die, "memory": memory}
 
 

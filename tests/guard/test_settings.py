@@ -6,8 +6,8 @@ import pytest
 
 from tests.guard.rig import fake_systemctl
 from thermoledger.cli.main import main
-from thermoledger.guard.locks import node_paths
 from thermoledger.guard.settings import GuardSettings
+from thermoledger.guard.state.locks import node_paths
 from thermoledger.model.settings import SettingsFile
 
 ACTION = "[[guard.actions]]\n"

@@ -12,8 +12,8 @@ import msgspec
 
 from tests.support.series import GPU, MIDNIGHT_S, wandering
 from thermoledger.control.cooldown.planner import Change, Cooldown
-from thermoledger.guard import recorder as black_box_recorder
-from thermoledger.guard.journal import Journal, Zone
+from thermoledger.guard.state import recorder as black_box_recorder
+from thermoledger.guard.state.journal import Journal, Zone
 from thermoledger.ledger.diagnosis.days import stored_observations
 from thermoledger.ledger.ledger import open_ledger
 from thermoledger.ledger.queries.status import device_days, device_status

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from thermoledger.actuators.command import split_command
+from thermoledger.actuators.system.processes import split_command
 from thermoledger.control.guard.ladder import Rung
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.settings import Section

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import msgspec
 
-from thermoledger.actuators.command import require_program, run_command, split_command
-from thermoledger.actuators.systemd_unit import Unit
+from thermoledger.actuators.system.processes import require_program, run_command, split_command
+from thermoledger.actuators.system.systemctl import Unit
 from thermoledger.control.guard.ladder import Step
 from thermoledger.guard.action_settings import Body, Command, Deed, Request, StopUnit, Webhook
 from thermoledger.logs.options import printable

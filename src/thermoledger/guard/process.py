@@ -11,19 +11,23 @@ import msgspec
 
 from thermoledger.control.guard.ladder import STILL_CRITICAL, Level, Rung, Step
 from thermoledger.control.guard.profiles import CHIP_FAMILIES
-from thermoledger.guard import deeds, locks, plan, postmortem, restore, service
-from thermoledger.guard.hardware import Hardware
-from thermoledger.guard.janitor import Janitor, Orders
-from thermoledger.guard.journal import Journal
-from thermoledger.guard.levers import FANS, open_control
-from thermoledger.guard.lookout import Lookout, Sighting
-from thermoledger.guard.publisher import Publisher, zone_of
-from thermoledger.guard.recorder import Recorder
-from thermoledger.guard.runner import Runner
+from thermoledger.control.guard.sensors import Sample, SensorWatch
+from thermoledger.guard import deeds
+from thermoledger.guard.acting import restore
+from thermoledger.guard.acting.controls import FANS, open_control
+from thermoledger.guard.acting.crash_cleanup import CrashCleanup, Orders
+from thermoledger.guard.acting.hardware import Hardware
+from thermoledger.guard.acting.publisher import Publisher, zone_of
+from thermoledger.guard.acting.runner import Runner
+from thermoledger.guard.reporting import plan
+from thermoledger.guard.reporting.events import EventLog
+from thermoledger.guard.reporting.status import Snapshot
 from thermoledger.guard.sampler import FIRST_LOCAL_READ_S, Sampler
 from thermoledger.guard.settings import GuardSettings
-from thermoledger.guard.status import Snapshot
-from thermoledger.guard.teller import Teller
+from thermoledger.guard.state import locks, postmortem
+from thermoledger.guard.state.journal import Journal
+from thermoledger.guard.state.recorder import Recorder
+from thermoledger.guard.systemd import service
 from thermoledger.logs.options import printable
 from thermoledger.model import channels
 from thermoledger.model.readings import Reading
@@ -32,7 +36,7 @@ from thermoledger.sources.black_box import CLOCK_CAP_MHZ
 from thermoledger.sources.shared_board import SharedBoard
 
 LONGEST_READ_WAIT_S = 0.5
-JANITOR_WAIT_S = 30.0
+CLEANUP_WAIT_S = 30.0
 
 log = logging.getLogger(__name__)
 
@@ -59,10 +63,10 @@ class Guard:
         self._state_dir = state_dir.absolute()
         self._node_locks = node_locks
         self._armed = settings.armed
-        self._teller = Teller(host, settings.ledger)
-        self._lookout = Lookout(settings)
+        self._events = EventLog(host, settings.ledger)
+        self._sensors = SensorWatch(settings)
         self._shared_board = SharedBoard()
-        self._latest: dict[str, Sighting] = {}
+        self._latest: dict[str, Sample] = {}
         self._rungs: set[Rung] = set()
         self._described_sensors = -1
         self._publisher: Publisher | None = None
@@ -96,24 +100,24 @@ class Guard:
                 wait_s = min(max(0.0, due_s - time.monotonic()), heartbeat_s)
                 return self._stop_requests.get(timeout=wait_s)
             if time.monotonic() >= due_s:
-                sightings = self._sampler.poll(min(interval_s / 2, LONGEST_READ_WAIT_S))
-                self.poll(time.monotonic(), sightings)
+                samples = self._sampler.poll(min(interval_s / 2, LONGEST_READ_WAIT_S))
+                self.poll(time.monotonic(), samples)
                 # After a stall, two polls in a rush would take one wild reading for two.
                 due_s = max(due_s + interval_s, time.monotonic() + interval_s / 2)
 
-    def poll(self, now_s: float, sightings: Sequence[Sighting]) -> None:
+    def poll(self, now_s: float, samples: Sequence[Sample]) -> None:
         """One turn of the loop, at a monotonic time. Nothing in it waits."""
-        steps = self._lookout.observe(now_s, sightings, self._sampler.silent())
+        steps = self._sensors.observe(now_s, samples, self._sampler.silent())
         self._describe_new_sensors()
         for step in steps:
             self._take(step)
         clocks_mhz = {
-            sighting.reading.device.id: clock_mhz
-            for sighting in sightings
-            if (clock_mhz := sighting.reading.values.get(channels.SM_CLOCK_MHZ))
+            sample.reading.device.id: clock_mhz
+            for sample in samples
+            if (clock_mhz := sample.reading.values.get(channels.SM_CLOCK_MHZ))
         }
         self._hardware.steer(now_s, self._rungs, clocks_mhz)
-        self._show(now_s, sightings)
+        self._show(now_s, samples)
 
     def _open(self, stack: contextlib.ExitStack) -> None:
         for deed in self._settings.deeds():
@@ -122,8 +126,8 @@ class Guard:
         refusal = "another guard is already running on this node"
         for path in (*self._node_locks, self._state_dir / "guard"):
             stack.enter_context(locks.holding(path, f"{refusal} (it holds the lock on {path})"))
-        stack.enter_context(locks.holding_journal(self._state_dir, JANITOR_WAIT_S))
-        stack.callback(self._teller.close)
+        stack.enter_context(locks.holding_journal(self._state_dir, CLEANUP_WAIT_S))
+        stack.callback(self._events.close)
         self._journal = Journal(self._state_dir)
         stack.callback(self._journal.close)
         self._sampler = Sampler(self._sources, self._settings.blind_after_s)
@@ -133,15 +137,15 @@ class Guard:
         settings, journal = self._settings, self._journal
         listener = None
         if settings.listen:
-            from thermoledger.guard.listener import Listener
+            from thermoledger.guard.reporting.listener import Listener
 
             listener = Listener(settings.listen, lambda: self.snapshot)
             stack.callback(listener.close)
-        sightings = self._sampler.poll(FIRST_LOCAL_READ_S)
+        samples = self._sampler.poll(FIRST_LOCAL_READ_S)
         self._resume_ladder()
-        steps = self._lookout.observe(time.monotonic(), sightings)
-        self._lookout.check()
-        self._hardware = Hardware(settings, self._lookout, journal, self._teller)
+        steps = self._sensors.observe(time.monotonic(), samples)
+        self._sensors.check()
+        self._hardware = Hardware(settings, self._sensors, journal, self._events)
         if self._sampler.all_answered():
             self._hardware.check_governed()
         self._describe_new_sensors()
@@ -149,17 +153,17 @@ class Guard:
             log.info("%s", printable(line))
         self._tell_of_last_run()
         self._take_hardware(stack)
-        self._runner = Runner(settings.deeds(), journal, self._teller)
+        self._runner = Runner(settings.deeds(), journal, self._events)
         self._runner.resume()
         for step in steps:
             self._take(step)
         self.recorder = Recorder(
             self._state_dir,
-            host=self._teller.host,
+            host=self._events.host,
             interval_s=settings.interval_s,
             limit_mb=settings.black_box_mb,
         )
-        self._show(time.monotonic(), sightings)
+        self._show(time.monotonic(), samples)
         if listener:
             listener.start()
             self.url = f"http://{listener.address}"
@@ -169,7 +173,7 @@ class Guard:
         if episode := self._journal.record.episode:
             self._rungs = set(episode.rungs)
             level = Level(("warning" in self._rungs) + ("critical" in self._rungs))
-            self._lookout.ladder.resume(level)
+            self._sensors.ladder.resume(level)
 
     def _tell_of_last_run(self) -> None:
         try:
@@ -178,11 +182,11 @@ class Guard:
             log.warning("The black box cannot be read: %s", error)
         else:
             if found:
-                self._teller.tell(found.step)
+                self._events.emit(found.step)
                 log.warning("The final minutes:\n%s", "\n".join(map(printable, found.table)))
         if episode := self._journal.record.episode:
             reason = f"Going on with the last run's episode ({', '.join(episode.rungs)})."
-            self._teller.tell(Step("resumed", reason))
+            self._events.emit(Step("resumed", reason))
 
     def _take_hardware(self, stack: contextlib.ExitStack) -> None:
         journal, drivers = self._journal, self._hardware.drivers
@@ -197,7 +201,7 @@ class Guard:
         ]
         zone = zone_of(self._settings)
         if fans or zone:
-            stack.callback(Janitor(Orders(str(self._state_dir), fans, zone)).dismiss)
+            stack.callback(CrashCleanup(Orders(str(self._state_dir), fans, zone)).dismiss)
         if zone:
             self._publisher = Publisher(zone)
             stack.callback(restore.withdraw_recorded_zone, journal)
@@ -209,23 +213,23 @@ class Guard:
 
     def _end(self) -> None:
         self.recorder.close()
-        if self._lookout.ladder.state != "normal" and self._armed:
-            reason = f"Nothing guards this node now. {self._lookout.ladder.reason}"
-            self._teller.tell(Step("unguarded", reason))
+        if self._sensors.ladder.state != "normal" and self._armed:
+            reason = f"Nothing guards this node now. {self._sensors.ladder.reason}"
+            self._events.emit(Step("unguarded", reason))
         if self._journal.record.episode:
             step = Step("stopped", "The guard is stopping, and undoes what it did.", "recovery")
-            self._teller.tell(step)
+            self._events.emit(step)
             self._runner.recover(step)
         if not self._runner.finish():
             log.error("Not everything could be undone. The next start or --restore tries again.")
 
     def _describe_new_sensors(self) -> None:
-        lookout = self._lookout
-        if lookout.sensor_count != self._described_sensors:
-            self._described_sensors = lookout.sensor_count
-            gpus = [device.id for device in lookout.devices.values() if device.kind == "gpu"]
-            self._teller.device_ids = tuple(gpus)
-            for line in lookout.describe():
+        sensors = self._sensors
+        if sensors.sensor_count != self._described_sensors:
+            self._described_sensors = sensors.sensor_count
+            gpus = [device.id for device in sensors.devices.values() if device.kind == "gpu"]
+            self._events.device_ids = tuple(gpus)
+            for line in sensors.describe():
                 log.info("%s", printable(line))
 
     def _take(self, step: Step) -> None:
@@ -238,51 +242,51 @@ class Guard:
                 self._runner.climb(step, step.rung)
         elif step.code == STILL_CRITICAL and self._armed:
             self._runner.insist(step)
-        self._teller.tell(step)
+        self._events.emit(step)
         if step.rung and not self._armed:
             log.info("Not armed; would %s", plan.would_do(self._settings, step.rung))
-        service.notify(f"STATUS={self._lookout.ladder.state}: {printable(step.reason)}")
+        service.notify(f"STATUS={self._sensors.ladder.state}: {printable(step.reason)}")
 
-    def _show(self, now_s: float, sightings: Sequence[Sighting]) -> None:
-        lookout, ladder, settings = self._lookout, self._lookout.ladder, self._settings
+    def _show(self, now_s: float, samples: Sequence[Sample]) -> None:
+        sensors, ladder, settings = self._sensors, self._sensors.ladder, self._settings
         caps_mhz = self._hardware.clock_caps_mhz()
-        merged = _one_per_device(sightings, caps_mhz)
-        readings = [sighting.reading for sighting in merged.values()]
+        merged = _one_per_device(samples, caps_mhz)
+        readings = [sample.reading for sample in merged.values()]
         self._shared_board.apply(
             sorted(readings, key=lambda reading: reading.device.kind != "host")
         )
         self.recorder.record(time.time(), now_s, ladder.state, readings)
         if self._publisher:
-            self._publisher.show(lookout.hottest_c(settings.zone_sensors))
+            self._publisher.show(sensors.hottest_c(settings.zone_sensors))
         self._latest = {
-            device_id: sighting
-            for device_id, sighting in (self._latest | merged).items()
-            if now_s - sighting.seen_s < max(sighting.patience_s, 1.5 * settings.interval_s)
+            device_id: sample
+            for device_id, sample in (self._latest | merged).items()
+            if now_s - sample.seen_s < max(sample.patience_s, 1.5 * settings.interval_s)
         }
-        hottest_c = lookout.hottest_c(CHIP_FAMILIES)
+        hottest_c = sensors.hottest_c(CHIP_FAMILIES)
         self.snapshot = Snapshot(
             polled_s=now_s,
-            host=self._teller.host,
+            host=self._events.host,
             state=ladder.state,
             reason=ladder.reason,
             armed=self._armed,
-            profile=lookout.profile.name,
+            profile=sensors.profile.name,
             interval_s=settings.interval_s,
-            device_ids=self._teller.device_ids,
-            hottest_c=hottest_c or max(lookout.samples_c.values(), default=None),
-            sightings=tuple(self._latest.values()),
+            device_ids=self._events.device_ids,
+            hottest_c=hottest_c or max(sensors.samples_c.values(), default=None),
+            samples=tuple(self._latest.values()),
             bands={sensor: watch.band for sensor, watch in ladder.watches.items()},
             clock_caps_mhz=caps_mhz,
-            counts=self._teller.counts(),
+            counts=self._events.counts(),
             is_recording=not (self.recorder.is_failing or self._journal.is_failing),
         )
 
 
-def _one_per_device(sightings: Sequence[Sighting], caps_mhz: dict[str, int]) -> dict[str, Sighting]:
+def _one_per_device(samples: Sequence[Sample], caps_mhz: dict[str, int]) -> dict[str, Sample]:
     """Copies, with the guard's own cap among each GPU's values."""
-    merged: dict[str, Sighting] = {}
-    for sighting in sightings:
-        reading = sighting.reading
+    merged: dict[str, Sample] = {}
+    for sample in samples:
+        reading = sample.reading
         values = dict(reading.values)
         if cap_mhz := caps_mhz.get(reading.device.id):
             values[CLOCK_CAP_MHZ] = cap_mhz
@@ -290,5 +294,5 @@ def _one_per_device(sightings: Sequence[Sighting], caps_mhz: dict[str, int]) -> 
             for channel, value in other.reading.values.items():
                 values[channel] = max(value, values.get(channel, value))
         copy = Reading(reading.device, reading.time_s, values, reading.resolution_s)
-        merged[reading.device.id] = Sighting(copy, sighting.seen_s, sighting.patience_s)
+        merged[reading.device.id] = Sample(copy, sample.seen_s, sample.patience_s)
     return merged

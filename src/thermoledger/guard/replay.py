@@ -9,10 +9,10 @@ import numpy as np
 
 from thermoledger.control.guard.governor import MARGIN_K
 from thermoledger.control.guard.ladder import STILL_CRITICAL, Step
-from thermoledger.guard import plan
-from thermoledger.guard.lookout import Lookout, Sighting, is_selected
+from thermoledger.control.guard.sensors import Sample, SensorWatch, is_selected
+from thermoledger.guard.reporting import plan
+from thermoledger.guard.reporting.status import STATES
 from thermoledger.guard.settings import GuardSettings
-from thermoledger.guard.status import STATES
 from thermoledger.logs.options import printable
 from thermoledger.model import channels
 from thermoledger.model.errors import ThermoledgerError
@@ -28,7 +28,7 @@ EARLY_SHARE = 0.1
 class HostReplay:
     host: str | None
     interval_s: float
-    lookout: Lookout
+    sensors: SensorWatch
     start_s: float
     end_s: float
     steps: list[tuple[float, Step]] = field(default_factory=list)
@@ -66,7 +66,7 @@ def as_document(replays: Sequence[HostReplay], settings: GuardSettings) -> dict[
     hosts = [
         {
             "host": each.host,
-            "profile": each.lookout.profile.name,
+            "profile": each.sensors.profile.name,
             "duration_s": each.end_s - each.start_s,
             "peak_c": each.peak_c,
             "seconds_in": each.seconds_in,
@@ -91,7 +91,7 @@ def as_document(replays: Sequence[HostReplay], settings: GuardSettings) -> dict[
 def as_lines(each: HostReplay, settings: GuardSettings) -> list[str]:
     duration_s = each.end_s - each.start_s
     lines = [f"Host {each.host}"] if each.host else []
-    lines += [*each.lookout.describe(), ""]
+    lines += [*each.sensors.describe(), ""]
     for time_s, step in each.steps:
         would = f" Would {plan.would_do(settings, step.rung)}." if step.rung else ""
         lines.append(f"{_span(time_s - each.start_s):>9}  {step.code:8}  {step.reason}{would}")
@@ -118,7 +118,7 @@ def _replay_host(
     logged_s = min((usual_interval_s(each.time_s) for each in tracks if len(each) > 1), default=0)
     interval_s = max(logged_s, poll_s or 0) or settings.interval_s
     start_s = min(pieces[0].first_s for pieces in devices)
-    result = HostReplay(host, interval_s, Lookout(settings, interval_s), start_s, start_s)
+    result = HostReplay(host, interval_s, SensorWatch(settings, interval_s), start_s, start_s)
     patience_s = {
         pieces[0].device.id: gap_limit_s(
             max(interval_s, *(track.interval_s for track in pieces[0].tracks.values()))
@@ -132,27 +132,27 @@ def _replay_host(
         if now_s - result.end_s > shortest_patience_s:
             for _ in range(math.ceil(shortest_patience_s / interval_s) + 1):
                 _observe(result, settings, min(result.end_s + interval_s, now_s), [])
-        sightings = [Sighting(each, now_s, patience_s[each.device.id]) for each in poll]
-        _observe(result, settings, now_s, sightings)
-    result.lookout.check()
+        samples = [Sample(each, now_s, patience_s[each.device.id]) for each in poll]
+        _observe(result, settings, now_s, samples)
+    result.sensors.check()
     return result
 
 
 def _observe(
-    result: HostReplay, settings: GuardSettings, now_s: float, sightings: list[Sighting]
+    result: HostReplay, settings: GuardSettings, now_s: float, samples: list[Sample]
 ) -> None:
-    lookout, elapsed_s = result.lookout, now_s - result.end_s
-    result.seconds_in[lookout.ladder.state] += elapsed_s
+    sensors, elapsed_s = result.sensors, now_s - result.end_s
+    result.seconds_in[sensors.ladder.state] += elapsed_s
     if (ceiling_c := settings.governed_ceiling_c) and any(
         value_c > ceiling_c - MARGIN_K and is_selected(sensor.channel, settings.ceiling_sensors)
-        for sensor, value_c in lookout.samples_c.items()
+        for sensor, value_c in sensors.samples_c.items()
     ):
         result.governed_s += elapsed_s
-    steps = lookout.observe(now_s, sightings)
+    steps = sensors.observe(now_s, samples)
     result.steps += [(now_s, step) for step in steps if step.code != STILL_CRITICAL]
     result.end_s = now_s
-    if lookout.samples_c:
-        hottest_c = max(lookout.samples_c.values())
+    if sensors.samples_c:
+        hottest_c = max(sensors.samples_c.values())
         result.peak_c = hottest_c if result.peak_c is None else max(result.peak_c, hottest_c)
 
 

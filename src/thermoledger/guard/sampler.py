@@ -11,7 +11,7 @@ import time
 from collections.abc import Sequence
 
 from thermoledger.control.guard.ladder import READINGS_TO_CONFIRM
-from thermoledger.guard.lookout import Sighting
+from thermoledger.control.guard.sensors import Sample
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.readings import Reading
 from thermoledger.sources.base import Source
@@ -30,13 +30,13 @@ class Sampler:
         for reader in self._readers:
             reader.start()
 
-    def poll(self, wait_s: float) -> list[Sighting]:
+    def poll(self, wait_s: float) -> list[Sample]:
         """What has come in since the last poll. A late answer is kept for the next one."""
         deadline_s = time.monotonic() + wait_s
         asked = [reader for reader in self._readers if reader.ask()]
         for reader in asked:
             reader.idle.wait(max(0.0, deadline_s - time.monotonic()))
-        return [sighting for reader in self._readers for sighting in reader.take()]
+        return [sample for reader in self._readers for sample in reader.take()]
 
     def silent(self) -> list[str]:
         """The sources that have had their chance, and have never given a reading."""
@@ -62,7 +62,7 @@ class _Reader(threading.Thread):
         self.idle.set()
         self.has_answered = False
         self._blind_after_s = blind_after_s
-        self._answers: queue.SimpleQueue[list[Sighting]] = queue.SimpleQueue()
+        self._answers: queue.SimpleQueue[list[Sample]] = queue.SimpleQueue()
         self._told: set[str] = set()
         self._created_s = time.monotonic()
         self._asked = self._reads = 0
@@ -85,11 +85,11 @@ class _Reader(threading.Thread):
         self.requests.put(True)
         return True
 
-    def take(self) -> list[Sighting]:
-        sightings: list[Sighting] = []
+    def take(self) -> list[Sample]:
+        samples: list[Sample] = []
         while not self._answers.empty():
-            sightings = self._answers.get() or sightings
-        return sightings
+            samples = self._answers.get() or samples
+        return samples
 
     def run(self) -> None:
         try:
@@ -99,7 +99,7 @@ class _Reader(threading.Thread):
         finally:
             self.source.close()
 
-    def _read(self) -> list[Sighting]:
+    def _read(self) -> list[Sample]:
         started_s = time.monotonic()
         readings: list[Reading] = []
         try:
@@ -121,4 +121,4 @@ class _Reader(threading.Thread):
         self.has_answered |= bool(readings)
         self._reads += 1
         patience_s = max(self._blind_after_s, SLOW_READS * (now_s - started_s))
-        return [Sighting(reading, now_s, patience_s) for reading in readings]
+        return [Sample(reading, now_s, patience_s) for reading in readings]

@@ -11,8 +11,8 @@ from typing import TypeVar
 
 import msgspec
 
-from thermoledger.actuators.node_marks import Marker
-from thermoledger.actuators.schedulers import configured_markings
+from thermoledger.actuators.cluster.node_marks import Marker
+from thermoledger.actuators.cluster.schedulers import configured_markings
 from thermoledger.cli.options.ledger import add_ledger_options, open_chosen_ledger
 from thermoledger.cli.render.output import printable, warn
 from thermoledger.control.cluster.marks import Node

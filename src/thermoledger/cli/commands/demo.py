@@ -27,7 +27,7 @@ from thermoledger.server.running import listening_socket
 from thermoledger.server.settings import ServeSettings
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_NARRATORS = ("thermoledger.ledger.records.cooldowns", "thermoledger.guard.teller")
+_NARRATORS = ("thermoledger.ledger.records.cooldowns", "thermoledger.guard.reporting.events")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

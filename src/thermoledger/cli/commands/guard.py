@@ -10,12 +10,12 @@ import sys
 from thermoledger.cli.options.common import add_state_dir
 from thermoledger.cli.options.guard import add_guard_options, guard_settings
 from thermoledger.cli.options.logs import add_reading_options, log_options
-from thermoledger.guard import log
+from thermoledger.guard.acting.restore import restore
 from thermoledger.guard.action_settings import FanCurve
-from thermoledger.guard.locks import node_paths
 from thermoledger.guard.process import Guard
-from thermoledger.guard.restore import restore
+from thermoledger.guard.reporting import log
 from thermoledger.guard.settings import GuardSettings
+from thermoledger.guard.state.locks import node_paths
 from thermoledger.logs.options import LogNotes
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.settings import SettingsFile

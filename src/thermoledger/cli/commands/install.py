@@ -8,14 +8,16 @@ import shutil
 import time
 from pathlib import Path
 
-from thermoledger.actuators.command import split_command
-from thermoledger.actuators.systemd_unit import systemctl
+from thermoledger.actuators.system.processes import split_command
+from thermoledger.actuators.system.systemctl import systemctl
 from thermoledger.cli.options.guard import add_guard_options, given_flags, guard_settings
-from thermoledger.guard import deeds, plan, units
+from thermoledger.control.guard.sensors import SensorWatch
+from thermoledger.guard import deeds
 from thermoledger.guard.action_settings import Command, StopUnit
-from thermoledger.guard.lookout import Lookout
+from thermoledger.guard.reporting import plan
 from thermoledger.guard.sampler import FIRST_LOCAL_READ_S, Sampler
 from thermoledger.guard.settings import GuardSettings
+from thermoledger.guard.systemd import units
 from thermoledger.logs.options import printable
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.settings import SettingsFile, default_state_dir
@@ -97,16 +99,16 @@ def _check_machine(settings: GuardSettings, file: SettingsFile) -> list[str]:
     for deed in settings.deeds():
         if isinstance(deed, StopUnit):
             deeds.check(deed)
-    lookout, sampler = Lookout(settings), Sampler(open_sources(settings.sources, file), 0)
+    sensors, sampler = SensorWatch(settings), Sampler(open_sources(settings.sources, file), 0)
     try:
-        lookout.observe(time.monotonic(), sampler.poll(FIRST_LOCAL_READ_S))
+        sensors.observe(time.monotonic(), sampler.poll(FIRST_LOCAL_READ_S))
     finally:
         sampler.close()
-    lookout.check()
-    if not lookout.sensor_count:
+    sensors.check()
+    if not sensors.sensor_count:
         log.warning("No sensor answers, so the guard cannot work yet; see `thermoledger doctor`")
         return []
-    return [printable(line) for line in lookout.describe()]
+    return [printable(line) for line in sensors.describe()]
 
 
 def _unit_texts(

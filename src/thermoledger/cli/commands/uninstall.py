@@ -4,8 +4,8 @@ import argparse
 import logging
 from pathlib import Path
 
-from thermoledger.actuators.systemd_unit import systemctl
-from thermoledger.guard import units
+from thermoledger.actuators.system.systemctl import systemctl
+from thermoledger.guard.systemd import units
 from thermoledger.model.errors import ThermoledgerError
 
 STOP_TIMEOUT_S = 200.0

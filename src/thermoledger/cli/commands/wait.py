@@ -8,7 +8,7 @@ import time
 from thermoledger.cli.options.common import add_config, add_sources, positive_number
 from thermoledger.control.guard.ladder import Band, Sensor, Watch
 from thermoledger.control.guard.profiles import CHIP_FAMILIES
-from thermoledger.guard.lookout import is_selected, sensors_of
+from thermoledger.control.guard.sensors import is_selected, sensors_of
 from thermoledger.guard.sampler import Sampler
 from thermoledger.guard.settings import GuardSettings
 from thermoledger.logs.options import printable

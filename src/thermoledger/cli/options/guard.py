@@ -5,7 +5,8 @@ from typing import Any
 
 from thermoledger.cli.options.common import add_config, add_sources
 from thermoledger.control.guard.profiles import PROFILES
-from thermoledger.guard.settings import AUTOMATIC, GuardSettings
+from thermoledger.control.guard.settings import AUTOMATIC
+from thermoledger.guard.settings import GuardSettings
 from thermoledger.model.settings import SettingsFile
 
 # By group: flag, key in [guard], type, metavar, help. A list is a repeatable flag.

@@ -8,7 +8,7 @@ from functools import partial
 from fastapi import FastAPI
 from prometheus_client import Metric
 
-from thermoledger.actuators.schedulers import Marking, configured_markings
+from thermoledger.actuators.cluster.schedulers import Marking, configured_markings
 from thermoledger.control.cluster.marks import Concern, Node, Plan
 from thermoledger.ledger.records import cluster_log
 from thermoledger.model.errors import ThermoledgerError

@@ -5,14 +5,14 @@ import socket
 from functools import partial
 from pathlib import Path
 
-from thermoledger.actuators.controls import Isolated
-from thermoledger.actuators.heat_zone import HeatZone
+from thermoledger.actuators.hardware.base import Isolated
+from thermoledger.actuators.system.heat_zone import HeatZone
 from thermoledger.control.guard.ladder import Step
-from thermoledger.guard.journal import FOLDER, Journal, Lever, Zone
-from thermoledger.guard.levers import CALL_TIMEOUT_S, lever_name, open_control
-from thermoledger.guard.locks import holding_journal
-from thermoledger.guard.runner import Runner
-from thermoledger.guard.teller import Teller
+from thermoledger.guard.acting.controls import CALL_TIMEOUT_S, lever_name, open_control
+from thermoledger.guard.acting.runner import Runner
+from thermoledger.guard.reporting.events import EventLog
+from thermoledger.guard.state.journal import FOLDER, Journal, Lever, Zone
+from thermoledger.guard.state.locks import holding_journal
 from thermoledger.model.errors import ThermoledgerError
 
 LOCK_WAIT_S = 3.0
@@ -38,7 +38,7 @@ def restore(state_dir: Path, *, everything: bool) -> bool:
             else:
                 is_whole &= release_recorded(journal, key)
         if everything:
-            runner = Runner([], journal, Teller(socket.gethostname()))
+            runner = Runner([], journal, EventLog(socket.gethostname()))
             runner.recover(Step("restore", "The operator asked for a restore.", "recovery"))
             is_whole &= runner.finish()
         journal.close()

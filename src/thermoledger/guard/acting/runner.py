@@ -19,8 +19,8 @@ import msgspec
 from thermoledger.control.guard.ladder import Rung, Step
 from thermoledger.guard import deeds
 from thermoledger.guard.action_settings import Deed, Request, StopUnit
-from thermoledger.guard.journal import Debt, Episode, Journal
-from thermoledger.guard.teller import Teller
+from thermoledger.guard.reporting.events import EventLog
+from thermoledger.guard.state.journal import Debt, Episode, Journal
 from thermoledger.model.errors import ThermoledgerError
 
 # Deeds that fall due together keep their order if each takes less than this.
@@ -53,10 +53,10 @@ class _Task:
 class Runner:
     """Its methods are for one thread, and only `finish` waits."""
 
-    def __init__(self, configured: Sequence[Deed], journal: Journal, teller: Teller) -> None:
+    def __init__(self, configured: Sequence[Deed], journal: Journal, events: EventLog) -> None:
         self._deeds = {_key(deed): deed for deed in configured}
         self._journal = journal
-        self._teller = teller
+        self._events = events
         self._tasks: list[_Task] = []
 
     def resume(self) -> None:
@@ -128,7 +128,7 @@ class Runner:
         return {key: deed for key, deed in self._deeds.items() if deed.on == rung}
 
     def _occasion(self, step: Step) -> deeds.Occasion:
-        return deeds.Occasion(step, self._teller.host, time.time())
+        return deeds.Occasion(step, self._events.host, time.time())
 
     def _settle(self, step: Step) -> None:
         with self._journal.edit() as record:
@@ -229,11 +229,11 @@ class Runner:
                     # Only our own messages are known to hold no secret.
                     cause = error if isinstance(error, ThermoledgerError) else type(error).__name__
                     reason = f"On {step.rung}, try {number + 1} to {what} failed: {cause}."
-                    self._teller.tell_of(step, "action_failed", reason)
+                    self._events.emit_for(step, "action_failed", reason)
             else:
                 code = "action_undone" if task.undo else "action_done"
                 reason = f"On {step.rung}, {what}: {skipped or 'done'}."
-                self._teller.tell_of(step, "action_skipped" if skipped else code, reason)
+                self._events.emit_for(step, "action_skipped" if skipped else code, reason)
                 return True
             finally:
                 task.tried.set()

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import msgspec
 
-from thermoledger.guard.journal import Lever, Zone
-from thermoledger.guard.locks import holding_journal
-from thermoledger.guard.restore import put_back, withdraw
+from thermoledger.guard.acting.restore import put_back, withdraw
+from thermoledger.guard.state.journal import Lever, Zone
+from thermoledger.guard.state.locks import holding_journal
 from thermoledger.model.errors import ThermoledgerError
 
 _WAIT = 'trap "" HUP INT TERM; read -r word; [ "$word" = goodbye ] || exec "$@"'
@@ -29,7 +29,7 @@ class Orders(msgspec.Struct):
     zone: Zone | None
 
 
-class Janitor:
+class CrashCleanup:
     def __init__(self, orders: Orders) -> None:
         command = [sys.executable, "-P", "-m", __name__, msgspec.json.encode(orders).decode()]
         self._process = subprocess.Popen(

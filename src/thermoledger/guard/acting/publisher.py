@@ -4,10 +4,10 @@ import logging
 import threading
 from pathlib import Path
 
-from thermoledger.guard.journal import Zone
-from thermoledger.guard.locks import sysfs_roots
-from thermoledger.guard.restore import open_zone
+from thermoledger.guard.acting.restore import open_zone
 from thermoledger.guard.settings import GuardSettings
+from thermoledger.guard.state.journal import Zone
+from thermoledger.guard.state.locks import sysfs_roots
 from thermoledger.model.errors import ThermoledgerError
 
 CLOSE_WAIT_S = 5.0

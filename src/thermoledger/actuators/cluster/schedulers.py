@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from thermoledger.actuators.kubernetes_nodes import KubernetesMarker
-from thermoledger.actuators.node_marks import Marker
-from thermoledger.actuators.slurm_nodes import Scontrol, SlurmDrainMarker, SlurmWeightMarker
+from thermoledger.actuators.cluster.kubernetes_nodes import KubernetesMarker
+from thermoledger.actuators.cluster.node_marks import Marker
+from thermoledger.actuators.cluster.slurm_nodes import Scontrol, SlurmDrainMarker, SlurmWeightMarker
 from thermoledger.control.cluster.marks import Planner
 from thermoledger.control.cluster.settings import KubernetesSettings, MarkSettings, SlurmSettings
 from thermoledger.model.settings import SettingsFile

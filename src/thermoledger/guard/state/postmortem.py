@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from thermoledger.control.guard.ladder import Level, Step
-from thermoledger.guard.journal import boot_id
-from thermoledger.guard.lookout import Lookout, Sighting
+from thermoledger.control.guard.sensors import Sample, SensorWatch
 from thermoledger.guard.settings import GuardSettings
+from thermoledger.guard.state.journal import boot_id
 from thermoledger.model import channels
 from thermoledger.sources import black_box
 from thermoledger.sources.black_box import Entry
@@ -66,15 +66,15 @@ def examine(state_dir: Path, settings: GuardSettings) -> PostMortem | None:
 
 
 def _verdict(moments: Sequence[_Moment], settings: GuardSettings) -> tuple[str, dict[str, float]]:
-    lookout = Lookout(settings, moments[-1].entry.header.interval_s)
+    sensors = SensorWatch(settings, moments[-1].entry.header.interval_s)
     worst = None
     for moment in moments:
         now_s = -moment.before_end_s
-        lookout.observe(now_s, [Sighting(each, now_s, 0) for each in moment.entry.readings()])
+        sensors.observe(now_s, [Sample(each, now_s, 0) for each in moment.entry.readings()])
         # The very last reading never had the chance to be confirmed.
-        values_c = lookout.samples_c if moment is moments[-1] else {}
-        for sensor, value_c in (*lookout.ladder.confirmed().items(), *values_c.items()):
-            band = lookout.ladder.watches[sensor].band
+        values_c = sensors.samples_c if moment is moments[-1] else {}
+        for sensor, value_c in (*sensors.ladder.confirmed().items(), *values_c.items()):
+            band = sensors.ladder.watches[sensor].band
             found = (band.level(value_c), value_c - band.warn_c, value_c, sensor)
             worst = max(found, worst or found)
     free_mb = min(_values(moments, channels.FREE_MEMORY_MB), default=None)
@@ -82,7 +82,7 @@ def _verdict(moments: Sequence[_Moment], settings: GuardSettings) -> tuple[str, 
     memory = ""
     if free_mb is not None and free_mb < SCARCE_MEMORY_MB:
         memory = f" Free memory fell to {free_mb:g} MB, which can freeze a machine by itself."
-    if worst is None or (worst[0] is Level.NORMAL and lookout.ladder.blind):
+    if worst is None or (worst[0] is Level.NORMAL and sensors.ladder.blind):
         return (
             f"Sensors were missing in the final minute, so heat is not ruled out.{memory}",
             numbers,

@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from thermoledger.guard.status import Snapshot, as_document, as_metrics
+from thermoledger.guard.reporting.status import Snapshot, as_document, as_metrics
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.net.listen import Address, bears, parse_listen, read_token, write_token
 from thermoledger.sources.guard import PATH, STALE_INTERVALS

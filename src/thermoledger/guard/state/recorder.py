@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from thermoledger.guard.journal import boot_id, sync_folder
+from thermoledger.guard.state.journal import boot_id, sync_folder
 from thermoledger.model import channels
 from thermoledger.model.devices import host_device
 from thermoledger.model.readings import Reading

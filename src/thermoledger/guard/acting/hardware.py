@@ -6,20 +6,26 @@ from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from thermoledger.actuators.controls import Isolated
+from thermoledger.actuators.hardware.base import Isolated
 from thermoledger.control.guard.governor import Governor
 from thermoledger.control.guard.ladder import Rung, Sensor
 from thermoledger.control.guard.profiles import CHIP_FAMILIES
+from thermoledger.control.guard.sensors import SensorWatch, is_selected
+from thermoledger.guard.acting.controls import (
+    CALL_TIMEOUT_S,
+    FANS,
+    ControlDriver,
+    Demand,
+    lever_key,
+)
 from thermoledger.guard.action_settings import CapClock, FanCurve, HardwareAction, LimitPower
-from thermoledger.guard.journal import Journal, Lever
-from thermoledger.guard.levers import CALL_TIMEOUT_S, FANS, Demand, LeverDriver, lever_key
-from thermoledger.guard.lookout import Lookout, is_selected
+from thermoledger.guard.reporting.events import EventLog
 from thermoledger.guard.settings import GuardSettings
-from thermoledger.guard.teller import Teller
+from thermoledger.guard.state.journal import Journal, Lever
 from thermoledger.model.errors import ThermoledgerError
 
 if TYPE_CHECKING:
-    from thermoledger.actuators.nvml_controls import Gpu
+    from thermoledger.actuators.hardware.nvml import Gpu
 
 # A fan slows only by this much at a time, so that it does not hunt.
 FAN_DEADBAND_PCT = 5
@@ -43,16 +49,16 @@ class Hardware:
     """Building it refuses what the machine lacks, and changes nothing."""
 
     def __init__(
-        self, settings: GuardSettings, lookout: Lookout, journal: Journal, teller: Teller
+        self, settings: GuardSettings, sensors: SensorWatch, journal: Journal, events: EventLog
     ) -> None:
         self._settings = settings
-        self._lookout = lookout
+        self._sensors = sensors
         self._journal = journal
-        self._teller = teller
-        self.drivers: dict[str, LeverDriver] = {}
-        self._actions: dict[LeverDriver, list[HardwareAction]] = {}
+        self._events = events
+        self.drivers: dict[str, ControlDriver] = {}
+        self._actions: dict[ControlDriver, list[HardwareAction]] = {}
         self._governors: dict[str, Governor] = {}
-        self._started: list[LeverDriver] = []
+        self._started: list[ControlDriver] = []
         try:
             Isolated().call(self._plan, CALL_TIMEOUT_S)
         except ThermoledgerError as error:
@@ -64,11 +70,11 @@ class Hardware:
             driver.prove(self._demand(driver, rungs))
 
     def steer(self, now_s: float, rungs: Collection[Rung], clocks_mhz: dict[str, float]) -> None:
-        lookout, names = self._lookout, self._settings.ceiling_sensors
+        sensors, names = self._sensors, self._settings.ceiling_sensors
         for uuid, governor in self._governors.items():
-            hottest_c = self._hottest_c(lookout.samples_c, uuid, names)
+            hottest_c = self._hottest_c(sensors.samples_c, uuid, names)
             if hottest_c is not None:
-                may_raise = not lookout.ladder.blind
+                may_raise = not sensors.ladder.blind
                 governor.observe(now_s, hottest_c, clocks_mhz.get(uuid), may_raise=may_raise)
         for driver in self.drivers.values():
             driver.want(self._demand(driver, rungs))
@@ -82,13 +88,13 @@ class Hardware:
 
     def check_governed(self) -> None:
         """Refuse a governor that would never get a reading, or would hold the wrong one."""
-        profile = self._lookout.profile
-        if profile.ceiling_c and self._lookout.lacks_zones:
+        profile = self._sensors.profile
+        if profile.ceiling_c and self._sensors.lacks_zones:
             raise ThermoledgerError(
                 f"[guard] `profile`: {profile.name} is safe only with the thermal zones, and no "
                 "source gives one; add --source sysfs"
             )
-        seen_c = dict.fromkeys(self._lookout.ladder.watches, 0.0)
+        seen_c = dict.fromkeys(self._sensors.ladder.watches, 0.0)
         for uuid in self._governors:
             if self._hottest_c(seen_c, uuid, self._settings.ceiling_sensors) is None:
                 raise ThermoledgerError(
@@ -118,10 +124,10 @@ class Hardware:
         if self._governors and settings.interval_s > SLOWEST_GOVERNOR_INTERVAL_S:
             log.warning("Poll every second: at 2 to 10 s, a burst can pass the ceiling by 3 to 7 K")
 
-    def _driver(self, lever: Lever) -> LeverDriver:
+    def _driver(self, lever: Lever) -> ControlDriver:
         if lever_key(lever) not in self.drivers:
-            driver = self.drivers[lever_key(lever)] = LeverDriver(
-                lever, self._journal, self._teller
+            driver = self.drivers[lever_key(lever)] = ControlDriver(
+                lever, self._journal, self._events
             )
             self._actions[driver] = []
         return self.drivers[lever_key(lever)]
@@ -131,7 +137,7 @@ class Hardware:
         return Lever("clock", gpu.uuid, settings.baseline_clock_mhz, settings.max_clock_mhz)
 
     def _add_governor(self, gpu: "Gpu") -> None:
-        from thermoledger.actuators.nvml_controls import ClockLock
+        from thermoledger.actuators.hardware.nvml import ClockLock
 
         settings = self._settings
         if ceiling_c := settings.governed_ceiling_c:
@@ -156,7 +162,7 @@ class Hardware:
             return [Lever("power", gpu.uuid) for gpu in gpus]
         return [Lever("gpu_fan", gpu.uuid) for gpu in gpus]
 
-    def _demand(self, driver: LeverDriver, rungs: Collection[Rung]) -> Demand | None:
+    def _demand(self, driver: ControlDriver, rungs: Collection[Rung]) -> Demand | None:
         """The coolest of all that is asked of this lever."""
         lever = driver.lever
         demands = [
@@ -178,16 +184,16 @@ class Hardware:
         return min(demands, key=lambda demand: demand.value, default=None)
 
     def _demand_of(
-        self, action: HardwareAction, driver: LeverDriver, rungs: Collection[Rung]
+        self, action: HardwareAction, driver: ControlDriver, rungs: Collection[Rung]
     ) -> Demand:
         if isinstance(action, CapClock):
             return Demand(action.mhz, f"the action on {action.on}")
         if isinstance(action, LimitPower):
             return Demand(round(action.watts * 1000), f"the action on {action.on}")
-        ladder = self._lookout.ladder
+        ladder = self._sensors.ladder
         confirmed_c = ladder.confirmed()
         if action.pwm:
-            hottest_c = self._lookout.hottest_c(CHIP_FAMILIES)
+            hottest_c = self._sensors.hottest_c(CHIP_FAMILIES)
         else:
             own_c = [c for each, c in confirmed_c.items() if each.device_id == driver.lever.target]
             hottest_c = max(own_c, default=None)
@@ -204,7 +210,7 @@ class Hardware:
         self, values_c: dict[Sensor, float], uuid: str, names: tuple[str, ...]
     ) -> float | None:
         """Of this GPU's sensors and the host's."""
-        devices = self._lookout.devices
+        devices = self._sensors.devices
         return max(
             (
                 value_c
@@ -217,7 +223,7 @@ class Hardware:
 
 
 def _gpus(wanted: tuple[int | str, ...]) -> list["Gpu"]:
-    from thermoledger.actuators.nvml_controls import list_gpus
+    from thermoledger.actuators.hardware.nvml import list_gpus
 
     gpus = list_gpus()
     for name in wanted:
@@ -227,7 +233,7 @@ def _gpus(wanted: tuple[int | str, ...]) -> list["Gpu"]:
 
 
 def _check_power_limit(gpu: "Gpu", watts: float) -> None:
-    from thermoledger.actuators.nvml_controls import PowerLimit
+    from thermoledger.actuators.hardware.nvml import PowerLimit
 
     try:
         lowest_w, highest_w = (mw / 1000 for mw in PowerLimit(gpu.uuid).range_mw())

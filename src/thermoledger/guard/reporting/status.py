@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from thermoledger.control.guard.ladder import Band, Sensor, State
-from thermoledger.guard.lookout import Sighting
+from thermoledger.control.guard.sensors import Sample
 from thermoledger.model import channels
 
 FORMAT = 1
@@ -26,7 +26,7 @@ class Snapshot:
     interval_s: float
     device_ids: tuple[str, ...]
     hottest_c: float | None
-    sightings: tuple[Sighting, ...]
+    samples: tuple[Sample, ...]
     bands: dict[Sensor, Band]
     clock_caps_mhz: dict[str, int]
     counts: dict[str, int]
@@ -47,14 +47,14 @@ def as_document(snapshot: Snapshot, now_s: float) -> dict[str, object]:
         "hottest_c": snapshot.hottest_c,
         "clock_cap_mhz": min(snapshot.clock_caps_mhz.values(), default=None),
         "readings": [
-            dataclasses.asdict(sighting.reading.device)
+            dataclasses.asdict(sample.reading.device)
             | {
-                "labels": dict(sighting.reading.device.labels),
-                "age_s": round(now_s - sighting.seen_s, 3),
-                "resolution_s": sighting.reading.resolution_s,
-                "values": sighting.reading.values,
+                "labels": dict(sample.reading.device.labels),
+                "age_s": round(now_s - sample.seen_s, 3),
+                "resolution_s": sample.reading.resolution_s,
+                "values": sample.reading.values,
             }
-            for sighting in snapshot.sightings
+            for sample in snapshot.samples
         ],
     }
 
@@ -84,9 +84,9 @@ def _families(
         [({}, snapshot.is_recording)],
     )
     temperatures = [
-        ({"device": sighting.reading.device.id, "sensor": channel}, value_c)
-        for sighting in snapshot.sightings
-        for channel, value_c in sighting.reading.values.items()
+        ({"device": sample.reading.device.id, "sensor": channel}, value_c)
+        for sample in snapshot.samples
+        for channel, value_c in sample.reading.values.items()
         if channels.kind(channel) == "temperature"
     ]
     yield "temperature_celsius", "Each sensor's latest reading.", temperatures

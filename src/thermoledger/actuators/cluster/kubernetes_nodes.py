@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from thermoledger.actuators.node_marks import one_line
+from thermoledger.actuators.cluster.node_marks import one_line
 from thermoledger.control.cluster.marks import DEBT, Concern, Node
 from thermoledger.net.http import HttpError
 from thermoledger.net.kubernetes import KubernetesApi

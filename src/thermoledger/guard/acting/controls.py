@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import msgspec
 
-from thermoledger.actuators.controls import Control, Isolated
-from thermoledger.actuators.pwm_fan import PwmFan
+from thermoledger.actuators.hardware.base import Control, Isolated
+from thermoledger.actuators.hardware.pwm_fan import PwmFan
 from thermoledger.control.guard.ladder import Step
-from thermoledger.guard.journal import Journal, Lever
-from thermoledger.guard.teller import Teller
+from thermoledger.guard.reporting.events import EventLog
+from thermoledger.guard.state.journal import Journal, Lever
 from thermoledger.model.errors import ThermoledgerError
 
 CALL_TIMEOUT_S = 10.0
@@ -42,7 +42,7 @@ def lever_name(lever: Lever) -> str:
 def open_control(lever: Lever) -> Control:
     if lever.kind == "pwm_fan":
         return PwmFan(lever.target)
-    from thermoledger.actuators import nvml_controls
+    from thermoledger.actuators.hardware import nvml as nvml_controls
 
     if lever.kind == "clock":
         return nvml_controls.ClockLock(lever.target, lever.baseline)
@@ -51,14 +51,14 @@ def open_control(lever: Lever) -> Control:
     return nvml_controls.GpuFans(lever.target)
 
 
-class LeverDriver:
-    def __init__(self, lever: Lever, journal: Journal, teller: Teller) -> None:
+class ControlDriver:
+    def __init__(self, lever: Lever, journal: Journal, events: EventLog) -> None:
         self.lever = lever
         self.value: int | None = None  # what the hardware has accepted
         self._key = lever_key(lever)
         self._control = open_control(lever)
         self._journal = journal
-        self._teller = teller
+        self._events = events
         self._calls = Isolated()
         self._demand: Demand | None = None
         self._told: Demand | None = None
@@ -116,7 +116,7 @@ class LeverDriver:
         except ThermoledgerError as error:
             if not self._failing:
                 reason = f"Cannot set {lever_name(self.lever)}: {error}."
-                self._teller.tell(Step("action_failed", reason, device_ids=self._device_ids()))
+                self._events.emit(Step("action_failed", reason, device_ids=self._device_ids()))
             self._failing = True
             if demand and self.lever.kind in FANS:
                 with contextlib.suppress(ThermoledgerError):
@@ -169,4 +169,4 @@ class LeverDriver:
             reason = f"Set {name} to {self.value / scale:g} {unit}: {demand.why}."
             numbers = {"value": self.value / scale}
             step = Step(f"{kind}_set", reason, None, self._device_ids(), numbers)
-        self._teller.tell(step)
+        self._events.emit(step)

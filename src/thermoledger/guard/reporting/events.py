@@ -25,7 +25,7 @@ TROUBLES = (
 log = logging.getLogger(__name__)
 
 
-class Teller:
+class EventLog:
     def __init__(self, host: str, ledger_url: str | None = None) -> None:
         self.host = host
         self.device_ids: tuple[str, ...] = ()  # for events that concern the whole node
@@ -33,7 +33,7 @@ class Teller:
         self._counts: Counter[str] = Counter()
         self._lock = threading.Lock()
 
-    def tell(self, step: Step) -> None:
+    def emit(self, step: Step) -> None:
         with self._lock:
             self._counts[step.code] += 1
         level = logging.WARNING if step.code in TROUBLES else logging.INFO
@@ -43,9 +43,9 @@ class Teller:
             event = Event(time.time(), "guard", step.code, step.reason, self.host, device_ids)
             self._reporter.send(replace(event, numbers=step.numbers))
 
-    def tell_of(self, cause: Step, code: str, reason: str) -> None:
+    def emit_for(self, cause: Step, code: str, reason: str) -> None:
         """What followed from a step, with that step's devices and numbers."""
-        self.tell(replace(cause, code=code, reason=reason))
+        self.emit(replace(cause, code=code, reason=reason))
 
     def counts(self) -> dict[str, int]:
         with self._lock:

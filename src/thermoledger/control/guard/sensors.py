@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from thermoledger.control.guard.ladder import Band, Ladder, Sensor, Step
 from thermoledger.control.guard.profiles import PROFILES, Profile, band_for, detect_profile
-from thermoledger.guard.settings import GuardSettings
+from thermoledger.control.guard.settings import RuleSettings
 from thermoledger.model import channels
 from thermoledger.model.devices import Device
 from thermoledger.model.errors import ThermoledgerError
@@ -16,7 +16,7 @@ _AIR = (channels.INLET,)
 
 
 @dataclass(frozen=True, slots=True)
-class Sighting:
+class Sample:
     reading: Reading
     seen_s: float
     patience_s: float  # how long the next one may take, beside two polls
@@ -27,8 +27,8 @@ def is_selected(channel: str, names: tuple[str, ...]) -> bool:
     return channel in names or channels.family(channel) in names
 
 
-class Lookout:
-    def __init__(self, settings: GuardSettings, interval_s: float | None = None) -> None:
+class SensorWatch:
+    def __init__(self, settings: RuleSettings, interval_s: float | None = None) -> None:
         self._settings = settings
         self._choices = settings.band_choices()
         self.ladder = Ladder(
@@ -52,20 +52,20 @@ class Lookout:
         return self.profile.relies_on_zones and channels.BOARD not in families
 
     def observe(
-        self, now_s: float, sightings: Iterable[Sighting], silent: Sequence[str] = ()
+        self, now_s: float, samples: Iterable[Sample], silent: Sequence[str] = ()
     ) -> list[Step]:
         samples_c: dict[Sensor, float] = {}
         count = len(self._known)
-        for sighting in sightings:
-            self.devices[sighting.reading.device.id] = sighting.reading.device
-            for sensor, value_c in sensors_of(sighting.reading).items():
+        for sample in samples:
+            self.devices[sample.reading.device.id] = sample.reading.device
+            for sensor, value_c in sensors_of(sample.reading).items():
                 if value_c is not None:
                     samples_c[sensor] = max(value_c, samples_c.get(sensor, value_c))
                 elif sensor.channel != channels.DIE:
                     continue
-                self._known[sensor] = sighting.patience_s
+                self._known[sensor] = sample.patience_s
                 if watch := self.ladder.watches.get(sensor):
-                    watch.patience_s = sighting.patience_s
+                    watch.patience_s = sample.patience_s
         if len(self._known) != count:
             self._assign_bands(now_s)
         watches = self.ladder.watches

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from thermoledger.guard import journal
+from thermoledger.guard.state import journal
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.sources.specs import SYSFS_ROOT
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from thermoledger.actuators.command import require_program
-from thermoledger.actuators.node_marks import one_line
+from thermoledger.actuators.cluster.node_marks import one_line
+from thermoledger.actuators.system.processes import require_program
 from thermoledger.control.cluster.marks import Concern, Node
 from thermoledger.model.errors import ThermoledgerError
 

@@ -1,0 +1,1 @@
+"""Marks on the nodes of Kubernetes and Slurm."""

@@ -1,0 +1,1 @@
+"""Actuators that hold a hardware setting: clocks, power limits and fans."""

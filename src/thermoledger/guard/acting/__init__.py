@@ -1,0 +1,1 @@
+"""The threads that run actions and hold hardware settings, and what undoes them."""

@@ -1,0 +1,1 @@
+"""What the guard tells others: its events, its log, its status and its metrics."""

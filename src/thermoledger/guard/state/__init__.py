@@ -1,0 +1,1 @@
+"""What the guard keeps on disk: its journal, its locks and its black box."""

@@ -1,0 +1,1 @@
+"""Running under systemd: the units and the watchdog."""
