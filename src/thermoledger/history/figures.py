@@ -69,7 +69,7 @@ def period_figures(period: Period, thresholds: Thresholds) -> PeriodFigures:
     summary = period.summary
     sensors = {
         name: _sensor_figures(part, part.heat, thresholds.of(name), thresholds.rearm_k)
-        for name, part in sorted(summary.items(), key=lambda item: _sensor_order(item[0]))
+        for name, part in sorted(summary.items(), key=lambda item: channels.order(item[0]))
         if part.heat
     }
     exposures = [s.minutes_above for s in sensors.values() if s.minutes_above is not None]
@@ -114,12 +114,6 @@ def worst_first(figures: Figures) -> tuple[bool, float, float, float, str]:
     wear_rate = (sensor.get("wear_hours") or 0) / (figures["covered_s"] or 1)
     peak_c = sensor.get("peak_c", 0)
     return not figures["findings"], -debt_minutes, -wear_rate, -peak_c, figures["id"]
-
-
-def _sensor_order(name: str) -> tuple[int, str]:
-    family = channels.family(name)
-    known = family in channels.TEMPERATURES
-    return (channels.TEMPERATURES.index(family) if known else len(channels.TEMPERATURES)), name
 
 
 def _span_s(period: Period, main: ChannelSummary | None) -> float:

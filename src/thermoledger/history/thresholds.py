@@ -7,15 +7,6 @@ from thermoledger.history.levels import is_level
 from thermoledger.history.summary import REARM_K
 from thermoledger.model import channels
 
-DEFAULT_THRESHOLDS_C = {
-    channels.DIE: 75.0,
-    channels.HOTSPOT: 90.0,
-    channels.MEMORY: 85.0,
-    channels.VRM: 95.0,
-    channels.INLET: 35.0,
-    channels.COOLANT: 45.0,
-    channels.BOARD: 85.0,
-}
 MAX_REARM_K = 50
 
 
@@ -38,5 +29,5 @@ class Thresholds:
 
     def of(self, sensor: str) -> float:
         family = channels.family(sensor)
-        for_family_c = self.overrides_c.get(family, DEFAULT_THRESHOLDS_C[family])
+        for_family_c = self.overrides_c.get(family, channels.DEFAULT_THRESHOLDS_C[family])
         return self.overrides_c.get(sensor, for_family_c)

@@ -20,7 +20,7 @@ IGNORE = "ignore"
 MARGIN = "margin"  # a limit, or the distance to one
 UNCLEAR = "unclear"  # a temperature, but of what?
 
-HOST_SENSORS = (ch.INLET, ch.COOLANT, ch.BOARD)
+HOST_SENSORS = tuple(row.name for row in ch.TABLE if row.of_host)
 
 TEMPERATURE_UNITS = {
     **dict.fromkeys(("c", "celsius", "degc"), (1.0, 0.0)),
@@ -110,17 +110,14 @@ _TEMPERATURE_WORDS = {"temp", "temps", "temperature", "temperatures", "tmp"}
 _TEMPERATURE_FILLER = _TEMPERATURE_WORDS | {"deg", "degrees", "sensor", "thermal", "hottest", "t"}
 _MARGIN_WORDS = {"tlimit", "limit", "margin", "headroom", "threshold", "target", "slowdown"}
 _MARGIN_WORDS |= {"shutdown", "crit", "critical", "op", "operating", "delta", "setpoint"}
+# The die's words come last, since "memory junction" and "SoC core" are not the die's.
 _SENSOR_WORDS = {
-    ch.MEMORY: {"memory", "mem", "hbm", "vram", "dram"},
-    ch.VRM: {"vrm", "vr"},
-    ch.INLET: {"inlet", "intake", "ambient"},
-    ch.COOLANT: {"coolant", "liquid", "water"},
-    ch.BOARD: {"board", "zone", "acpi", "acpitz", "soc"},
-    ch.HOTSPOT: {"hotspot", "junction"},
-    ch.DIE: {"die", "edge", "core", "bmc"},
+    name: {name, *ch.BY_NAME[name].aliases}
+    for name in sorted(ch.TEMPERATURES, key=lambda name: (name == ch.DIE, name == ch.HOTSPOT))
 }
 _OTHER_PARTS = {"cpu", "nvme", "ssd", "disk", "psu", "nic", "dimm", "outlet", "exhaust"}
 _OTHER_PARTS |= {"out", "return"}  # what leaves a machine follows its load, not its cooling
+_OTHER_PARTS -= set(ch.TEMPERATURES)
 _STATISTICS = {"min", "max", "avg", "mean", "average", "peak", "std"}
 _SPELLINGS = [
     (re.compile(pattern), plain)
@@ -179,7 +176,7 @@ class Meaning:
         return self.is_temperature or self.role in _MEASURED
 
 
-_MEASURED = set(_NAMES) - {TIME, DATE, *IDENTITY, NAME, METRIC, VALUE, UNIT, *LIMITS}
+_MEASURED = {*ch.BY_NAME, REASONS}
 _BY_WORDS: dict[frozenset[str], list[Meaning]] = {}
 for _role, _names in _NAMES.items():
     for _rank, _name in enumerate(_names.split(", ")):
@@ -209,7 +206,7 @@ def words_of(name: str) -> str:
 
 def stated_meaning(role: str) -> Meaning | None:
     """What the right side of --column says: a role, or any name that would be recognised."""
-    if role in (IGNORE, *_NAMES, *LIMITS) or ch.kind(role) == "temperature":
+    if role in (IGNORE, *_NAMES, *LIMITS, *ch.BY_NAME) or ch.kind(role) == "temperature":
         unit = {ch.ENERGY_J: "j"}.get(role)
         return Meaning(role, unit, of_host=ch.family(role) in HOST_SENSORS, rank=-1)
     meaning = recognise(role) or recognise(f"{role} temp")
@@ -234,7 +231,7 @@ def with_details_of(name: str, stated: Meaning) -> Meaning:
 
 @lru_cache(maxsize=16384)
 def recognise(name: str) -> Meaning | None:
-    if name in LIMITS or name in ch.COUNTERS:
+    if name in LIMITS or (name in ch.BY_NAME and name not in ch.TEMPERATURES):
         return Meaning(name)
     if placed := _HOST_AND_REST.fullmatch(name[:200]):
         meaning = recognise(placed[2])

@@ -25,18 +25,9 @@ _FLAGS = {"active": 1.0, "true": 1.0, "yes": 1.0, "not active": 0.0, "false": 0.
 _FLAG_ROLES = (ch.THERMAL_THROTTLE, ch.POWER_THROTTLE)
 # Where 1,980 can only mean thousands.
 _WHOLE_ROLES = (ch.SM_CLOCK_MHZ, "max_clock_mhz", ch.FREE_MEMORY_MB, ch.FAN_RPM, *ch.ERROR_COUNTERS)
-_HIGHEST = {
-    ch.POWER_W: 20_000,
-    ch.SM_CLOCK_MHZ: 20_000,
-    ch.UTILIZATION_PCT: 100,
-    ch.FAN_PCT: 200,
-    ch.FAN_RPM: 100_000,
-    ch.FREE_MEMORY_MB: 1e8,
-    co.REASONS: 0xFFFF,
-}
+_HIGHEST_REASONS = 0xFFFF
 # DCGM writes these, and the next three of each, for a blank.
 _BLANKS = (2147483632.0, 140737488355328.0)
-_LARGEST_COUNTER = 9e18
 # GPUs shut down by 110 °C, which is 230 °F.
 _FAHRENHEIT_ONLY = (110, 230)
 _FEWEST_TO_JUDGE = 5
@@ -102,15 +93,15 @@ def number(cell: str, meaning: Meaning) -> float:
         value = float(_without_grouping(written[1], meaning.role, change[0]))
     except ValueError:
         return GARBLED
-    is_blank = value >= _LARGEST_COUNTER or any(0 <= value - blank <= 3 for blank in _BLANKS)
+    is_blank = value >= ch.MAX_RAW_VALUE or any(0 <= value - blank <= 3 for blank in _BLANKS)
     return math.nan if is_blank else round(value * change[0] + change[1], DECIMALS)
 
 
 def possible(values: Floats, role: str) -> Floats:
     """The same array if every value can be true, else a copy with NaN for the others."""
-    low, high = 0.0, _HIGHEST.get(role, _LARGEST_COUNTER)
-    if ch.kind(role) == "temperature":
-        low, high = ch.MIN_TEMPERATURE_C, ch.MAX_TEMPERATURE_C
+    low, high, _ = ch.valid_range(role)
+    if role == co.REASONS:
+        high = _HIGHEST_REASONS
     if not len(values) or low <= values.min() <= values.max() <= high:
         return values
     return np.where((values >= low) & (values <= high), values, np.nan)
@@ -139,7 +130,7 @@ def _conversion(meaning: Meaning, unit_in_cell: str) -> tuple[float, float] | No
 
 def _is_blank(values: Floats) -> NDArray[np.bool_]:
     near = [(values >= blank) & (values <= blank + 3) for blank in _BLANKS]
-    return near[0] | near[1] | (values >= _LARGEST_COUNTER)
+    return near[0] | near[1] | (values >= ch.MAX_RAW_VALUE)
 
 
 def _without_grouping(text: str, role: str, scale: float) -> str:

@@ -1,10 +1,12 @@
 """The pages' files. The chart library comes from its own package, so nothing is fetched."""
 
 import importlib.util
+import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from thermoledger.model import channels
 from thermoledger.model.errors import ThermoledgerError
 
 STATIC_DIR = Path(__file__).with_name("static")
@@ -18,7 +20,17 @@ def read_assets() -> dict[str, str]:
     """By file name."""
     library = [_chart_library_dir() / name for name in (CHART_SCRIPT, CHART_STYLE)]
     own = sorted(path for path in STATIC_DIR.iterdir() if path.is_file())
-    return {path.name: path.read_text(encoding="utf-8") for path in (*own, *library)}
+    files = {path.name: path.read_text(encoding="utf-8") for path in (*own, *library)}
+    return files | {"channels.js": _channels_module()}
+
+
+def _channels_module() -> str:
+    """The table of channels, as the pages' scripts import it."""
+    words = {row.name: row.words for row in channels.TABLE}
+    return (
+        f"export const SENSORS = {json.dumps(channels.TEMPERATURES)};\n"
+        f"export const CHANNEL_WORDS = {json.dumps(words)};\n"
+    )
 
 
 def bundled(entry: str, assets: Mapping[str, str]) -> str:

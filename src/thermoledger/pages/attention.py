@@ -13,7 +13,6 @@ LEVELS: tuple[Level, ...] = ("attention", "debt", "silent", "fine")
 Order = Literal["attention", "now", "debt", "wear", "name"]
 
 _SHORT_UUID_LENGTH = len("GPU-12345678")
-_SENSOR_WORDS = {channels.VRM: "voltage regulator"}
 
 
 def label(figures: Figures) -> str:
@@ -115,7 +114,7 @@ def reason(figures: Figures) -> str:
     name, sensor = _most_indebted(period)
     if not sensor:
         return "It has given no temperature yet."
-    part = f"Its {_SENSOR_WORDS.get(name, name)}"
+    part = f"Its {channels.words(name)}"
     peak, threshold = f"{sensor['peak_c']:.0f} °C", f"{sensor['threshold_c']:g} °C"
     if sensor["minutes_above"]:
         above = _duration(60 * sensor["minutes_above"])

@@ -1,6 +1,5 @@
 """Which values are readings. Drivers and exporters say "unknown" with numbers."""
 
-import functools
 from collections.abc import Mapping
 
 from thermoledger.model import channels
@@ -9,31 +8,10 @@ from thermoledger.model import channels
 SENTINELS = frozenset(
     float(blank + offset) for blank in (2147483632, 140737488355328) for offset in range(4)
 )
-MAX_RAW_VALUE = 9e18
-
-_HIGHEST_GAUGE = {
-    channels.POWER_W: 20_000.0,
-    channels.SM_CLOCK_MHZ: 20_000.0,
-    channels.UTILIZATION_PCT: 100.0,
-    channels.FAN_PCT: 200.0,  # NVIDIA's is a share of the noise limit, and may pass 100
-    channels.FAN_RPM: 60_000.0,
-}
-
-
-@functools.lru_cache(maxsize=4096)
-def valid_range(channel: str) -> tuple[float, float, bool]:
-    """The lowest and highest value, and whether exactly 0 is a reading.
-
-    A running part is never at exactly 0 °C or 0 W, but a missing sensor often is.
-    """
-    if channels.kind(channel) == "temperature":
-        return channels.MIN_TEMPERATURE_C, channels.MAX_TEMPERATURE_C, False
-    name = channels.family(channel)
-    return 0.0, _HIGHEST_GAUGE.get(name, MAX_RAW_VALUE), name != channels.POWER_W
 
 
 def is_valid(channel: str, value: float) -> bool:
-    lowest, highest, zero_counts = valid_range(channel)
+    lowest, highest, zero_counts = channels.valid_range(channel)
     return lowest <= value <= highest and (zero_counts or value != 0)
 
 

@@ -1,12 +1,11 @@
 // Temperatures and power over time: a band from lowest to highest, and a line for the mean.
 
+import { SENSORS } from "./channels.js";
 import { fill, h } from "./dom.js";
 import { DAY_S, duration, elapsed, level, moment, number, percent, words } from "./format.js";
 import { colour, draw, rule, timeAxisOptions } from "./plot.js";
 
-const SENSORS = ["die", "hotspot", "memory", "vrm", "board", "inlet", "coolant"];
 const DASHES = { memory: [6, 3], vrm: [2, 2], hotspot: [8, 2, 2, 2], inlet: [1, 3], coolant: [10, 4] };
-const THROTTLES = { thermal_throttle: "Throttled for heat", power_throttle: "At its power cap" };
 // A limit further above the readings than this would only squash them.
 const NEAR_K = 14;
 let groups = 0;
@@ -65,7 +64,7 @@ export function bandCharts({ onZoom, compact = false, dated = true, height = 260
       hasPower() && h("span.chip", h("i.swatch.power_w"), "Power", reading("power_w", "W")),
       column == null && rules.map(({ label, tone, dotted }) => h("span.chip", h(`i.swatch.rule.${tone}${dotted ? ".limit" : ""}`), label)),
       throttles.map(([name, shares]) =>
-        h("span.chip", h(`i.swatch.${name}`), THROTTLES[name], column != null && h("b", percent(shares[column]))),
+        h("span.chip", h(`i.swatch.${name}`), words(name), column != null && h("b", percent(shares[column]))),
       ),
       gapsOf(shown).length > 0 && h("span.chip", h("i.swatch.unknown"), "No readings"),
       h("span.when", column == null

@@ -1,16 +1,13 @@
 // Numbers, times and names as people read them. A dash is unknown.
 
+import { CHANNEL_WORDS } from "./channels.js";
+
 export const UNKNOWN = "–";
 export const HOUR_S = 3600;
 export const DAY_S = 86400;
 
 const WORDS = {
-  die: "Die",
-  hotspot: "Hotspot",
-  memory: "Memory",
-  vrm: "Voltage regulator",
-  power_w: "Power",
-  sm_clock_mhz: "Clock",
+  ...CHANNEL_WORDS,
   hbm: "HBM stacks",
   nvlink_connectors: "NVLink connectors",
   missing: "Missing",
@@ -24,8 +21,8 @@ const numberFormats = [];
 const timeFormats = {};
 
 export function words(code) {
-  if (Object.hasOwn(WORDS, code)) return WORDS[code];
-  return code.charAt(0).toUpperCase() + code.slice(1).replaceAll("_", " ");
+  const text = Object.hasOwn(WORDS, code) ? WORDS[code] : code.replaceAll("_", " ");
+  return text.charAt(0).toUpperCase() + text.slice(1);
 }
 
 export function number(value, decimals = 0, unit = "") {

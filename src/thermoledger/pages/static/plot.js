@@ -17,7 +17,7 @@ let colours = {};
 /** A canvas cannot read the style sheet's variables, so an element resolves them. */
 export function colour(name) {
   if (!colours[name]) {
-    const probe = document.body.appendChild(h("i", { style: { color: `var(--${name})` } }));
+    const probe = document.body.appendChild(h("i", { style: { color: `var(--${name}, var(--soft))` } }));
     colours[name] = getComputedStyle(probe).color;
     probe.remove();
   }

@@ -4,7 +4,6 @@ import functools
 from typing import NamedTuple
 
 from thermoledger.model import channels
-from thermoledger.sources.validation import valid_range
 
 
 class Rule(NamedTuple):
@@ -19,7 +18,7 @@ class Rule(NamedTuple):
 
 
 def _rule(channel: str, scale: float = 1.0, bits: int = 0) -> tuple[Rule]:
-    return (Rule(channel, scale, bits, *valid_range(channel)),)
+    return (Rule(channel, scale, bits, *channels.valid_range(channel)),)
 
 
 _REASONS = (

@@ -8,13 +8,13 @@ import functools
 import math
 from collections import defaultdict
 
+from thermoledger.model.channels import MAX_RAW_VALUE
 from thermoledger.model.devices import Device
 from thermoledger.model.readings import Reading
 from thermoledger.sources.exporters import node
 from thermoledger.sources.exporters.identity import Identifier, parse_labels
 from thermoledger.sources.exporters.metrics import GPU_INFO, Rule, rules_for
 from thermoledger.sources.validation import (
-    MAX_RAW_VALUE,
     SENTINELS,
     die_from_hotspot,
     has_temperature,

@@ -11,7 +11,7 @@ from thermoledger.model.series import Floats
 from thermoledger.sources.exporters.identity import Identifier
 from thermoledger.sources.exporters.metrics import GPU_INFO, Rule, rules_for
 from thermoledger.sources.prometheus.client import RawSeries
-from thermoledger.sources.validation import MAX_RAW_VALUE, SENTINELS
+from thermoledger.sources.validation import SENTINELS
 
 Column = tuple[Floats, Floats]  # times and values
 Gpus = list[tuple[Device, dict[str, Column]]]
@@ -48,7 +48,7 @@ def assemble(found: Iterable[RawSeries], identifier: Identifier) -> Gpus:
 
 def _valid(series: RawSeries, rule: Rule) -> Column:
     raw = series.values
-    keep = (np.abs(raw) < MAX_RAW_VALUE) & ((raw >= 0) | (not rule.bits))
+    keep = (np.abs(raw) < channels.MAX_RAW_VALUE) & ((raw >= 0) | (not rule.bits))
     if not raw.max() < _SENTINELS[0]:
         keep &= ~np.isin(raw, _SENTINELS)
     raw = np.where(keep, raw, 0)
