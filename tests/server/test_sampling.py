@@ -1,5 +1,6 @@
 import csv
 import itertools
+import json
 import resource
 import sqlite3
 import threading
@@ -15,6 +16,7 @@ from tests.support.processes import eventually, free_port
 from tests.support.server import serving_ledger
 from tests.support.sysfs_tree import SysfsTree
 from thermoledger import api
+from thermoledger.cli.main import main
 
 
 def devices_of(server):
@@ -100,7 +102,7 @@ def test_failing_sources_are_named_and_stall_no_other(tmp_path):
         words = *words, "--source", "nvml", "--interval", "0.2"
         try:
             with serving_ledger(tmp_path, *words, env=gpu.env) as server:
-                wanted = {"hung": 2, "forbidden": 1, "lost": 1, "ok": 1}
+                wanted = {"hung": 2, "forbidden": 1, "absent": 1, "ok": 1}
                 eventually(lambda: server.get("/healthz").json()["sources"] == wanted)
                 eventually(lambda: [d["host"] for d in devices_of(server) if d["covered_s"] > 3])
                 assert server.get("/healthz").json()["status"] == "degraded"
@@ -111,6 +113,36 @@ def test_failing_sources_are_named_and_stall_no_other(tmp_path):
                 eventually(lambda: len(devices_of(server)) == 2)
         finally:
             released.set()
+
+
+def test_serve_and_doctor_say_the_same_of_each_exporter(tmp_path, capsys):
+    def answer(request):
+        return {
+            "/moved": (307, "", {"Location": "/metrics"}),
+            "/away": (307, "", {"Location": "http://127.0.0.1:1/metrics"}),
+            "/metrics": "\ufeff" + dcgm_text([{"GPU_TEMP": 60}]).split("\n", 2)[2],
+            "/private": (401, ""),
+        }.get(request.path, (404, ""))
+
+    def told(sources):
+        return {s["name"].rpartition("/")[2]: (s["state"], s["reason"], s["fix"]) for s in sources}
+
+    with serving(answer) as url:
+        urls = [f"{url}/{path}" for path in ("moved", "away", "private", "missing")]
+        urls.append(f"http://127.0.0.1:{free_port()}/closed")
+        words = [word for each in urls for word in ("--source", f"scrape:{each}")]
+        main(["doctor", "--json", "--state-dir", str(tmp_path), *words])
+        by_doctor = told(json.loads(capsys.readouterr().out)["sources"])
+        with serving_ledger(tmp_path, *words) as server:
+            eventually(lambda: "starting" not in server.get("/healthz").json()["sources"])
+            assert told(server.get("/api/v1/sources").json()["sources"]) == by_doctor
+    assert {name: state for name, (state, _, _) in by_doctor.items()} == {
+        "moved": "ok",
+        "away": "failed",
+        "private": "forbidden",
+        "missing": "absent",
+        "closed": "absent",
+    }
 
 
 def test_a_full_disk_is_reported_and_recovered_from_with_nothing_lost(tmp_path):

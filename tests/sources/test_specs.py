@@ -44,7 +44,10 @@ def test_a_file_lists_targets(tmp_path, settings_of, encoding):
     path = tmp_path / "targets"
     path.write_text(TARGETS, encoding=encoding, newline="\r\n")
     sources = open_sources([f"scrape:@{path}"], settings_of())
-    assert [source.url for source in sources] == ["http://127.0.0.1:1/a", "http://127.0.0.1:1/b"]
+    assert [source.remote.url for source in sources] == [
+        "http://127.0.0.1:1/a",
+        "http://127.0.0.1:1/b",
+    ]
 
 
 def test_a_bad_target_is_located(tmp_path, settings_of):
@@ -75,7 +78,9 @@ def test_credentials_go_only_where_they_belong(open_source, monkeypatch, pattern
     source = open_source(
         f"scrape:{url}", f'[[sources.endpoints]]\nurl="{pattern}"\ntoken_env="TOKEN"'
     )
-    assert source.headers == ({"Authorization": "Bearer t"} if is_covered else {})
+    assert source.remote.access().request_headers(source.remote.url) == (
+        {"Authorization": "Bearer t"} if is_covered else {}
+    )
 
 
 def test_a_rotated_token_is_picked_up(tmp_path, open_source):

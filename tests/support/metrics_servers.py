@@ -7,12 +7,13 @@ import subprocess
 from tests.support.components import require_program
 from tests.support.processes import eventually, free_port, running
 from thermoledger.net import http
+from thermoledger.net.access import ANONYMOUS
 
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 
 @contextlib.contextmanager
-def prometheus(folder, series=(), *flags, config=None, access=http.ANONYMOUS):
+def prometheus(folder, series=(), *flags, config=None, access=ANONYMOUS):
     """`series` holds (metric, labels as text, [(time_s, value), ...]). Yields the URL."""
     program = require_program("prometheus")
     if series:
@@ -43,7 +44,7 @@ def prometheus(folder, series=(), *flags, config=None, access=http.ANONYMOUS):
 
 
 @contextlib.contextmanager
-def victoria_metrics(folder, series=(), *flags, access=http.ANONYMOUS):
+def victoria_metrics(folder, series=(), *flags, access=ANONYMOUS):
     address = f"127.0.0.1:{free_port()}"
     with running(
         require_program("victoria-metrics"),
@@ -59,7 +60,7 @@ def victoria_metrics(folder, series=(), *flags, access=http.ANONYMOUS):
         yield url
 
 
-def add_to_victoria_metrics(url, series, access=http.ANONYMOUS):
+def add_to_victoria_metrics(url, series, access=ANONYMOUS):
     lines = [
         f"{metric}{{{labels}}} {value} {round(time_s * 1000)}\n"
         for metric, labels, samples in series

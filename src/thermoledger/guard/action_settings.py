@@ -30,7 +30,7 @@ def check_command(key: str, command: str | tuple[str, ...] | None) -> None:
 def check_url(key: str, url: str | None) -> None:
     if url is None:
         return
-    from thermoledger.net.http import checked_url  # Loads TLS, which most guards never need.
+    from thermoledger.net.urls import checked_url  # Loads TLS, which most guards never need.
 
     try:
         checked_url(url)

@@ -34,7 +34,7 @@ def name(deed: Deed, *, undo: bool = False) -> str:
         return f"run {shlex.quote(_words(deed, undo)[0])}"
     if isinstance(deed, StopUnit):
         return f"{'start' if undo else 'stop'} {deed.unit}"
-    from thermoledger.net.http import redact
+    from thermoledger.net.urls import redact
 
     if isinstance(deed, Webhook):
         return f"notify {redact(deed.url).split('/')[2]}"
@@ -121,6 +121,7 @@ def _request_parts(request: Request, undo: bool) -> tuple[str, str, Body | None]
 
 def _send(deed: Request | Webhook, method: str, url: str, body: Body | None) -> None:
     from thermoledger.net import http
+    from thermoledger.net.urls import redact
 
     headers = dict(deed.headers)
     content = None
@@ -140,4 +141,4 @@ def _send(deed: Request | Webhook, method: str, url: str, body: Body | None) -> 
             max_bytes=MAX_ANSWER_BYTES,
         )
     except http.HttpError as error:
-        raise ThermoledgerError(str(error).removeprefix(f"{http.redact(url)}: ")) from None
+        raise ThermoledgerError(str(error).removeprefix(f"{redact(url)}: ")) from None

@@ -11,6 +11,7 @@ import msgspec
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.net import http
 from thermoledger.net.listen import Address
+from thermoledger.net.urls import checked_url
 
 TIMEOUT_S = 20.0
 PAGE_SIZE = 200
@@ -60,7 +61,7 @@ class _Slice(msgspec.Struct, rename="camel"):
 
 class KubernetesApi:
     def __init__(self, url: str, token_file: str | None, ca_file: str | None) -> None:
-        http.checked_url(url)
+        checked_url(url)
         self._url = url.rstrip("/")
         self._token_file = token_file
         self._ca_file = ca_file and str(Path(ca_file).expanduser())

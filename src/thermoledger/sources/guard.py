@@ -6,8 +6,9 @@ import msgspec
 
 from thermoledger.model.devices import Device, Limits
 from thermoledger.model.readings import Reading
-from thermoledger.net.http import Access, HttpError, redact, request
+from thermoledger.net.http import Access, HttpError, request
 from thermoledger.net.listen import READ_TOKEN_VARIABLE, read_token, write_token
+from thermoledger.net.urls import redact
 from thermoledger.sources.base import SourceError
 from thermoledger.sources.remote import Remote, source_error
 from thermoledger.sources.settings import SourcesSettings

@@ -3,13 +3,19 @@
 import os
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from thermoledger.model.errors import ThermoledgerError
-from thermoledger.net.http import Access, HttpError, checked_url, redact, without_login
+from thermoledger.net.access import ANONYMOUS
+from thermoledger.net.http import Access, HttpError, request
 from thermoledger.net.listen import is_loopback
+from thermoledger.net.urls import checked_url, redact, without_login
 from thermoledger.sources.base import SourceError
 from thermoledger.sources.settings import SourcesSettings
+
+if TYPE_CHECKING:  # The guard reads remote sources too, and has no event loop.
+    from thermoledger.net.fetch import Fetcher
 
 MAX_SECRET_BYTES = 16 << 10
 
@@ -28,13 +34,28 @@ class Remote:
         self.address_host = settings.local_host() if is_loopback(hostname) else hostname
         # A missing secret or certificate is a mistake in the settings, so it is refused at once.
         access = self.access()
-        self.tls_context = access.tls_context() if urlsplit(url).scheme == "https" else None
+        if urlsplit(url).scheme == "https":
+            access.tls_context()
+
+    def get(self) -> bytes:
+        """Returns the body at `url`, or raises SourceError."""
+        try:
+            return request(self.url, access=self.access(), timeout_s=self.timeout_s)
+        except HttpError as error:
+            raise source_error(error) from None
+
+    async def fetch(self, fetcher: "Fetcher") -> bytes:
+        """The same as `get`, on an event loop."""
+        try:
+            return await fetcher.get(self.url, access=self.access(), timeout_s=self.timeout_s)
+        except HttpError as error:
+            raise source_error(error) from None
 
     def access(self) -> Access:
         """Reads the secret afresh, since tokens are rotated under running processes."""
         endpoint = self._endpoint
         if endpoint is None:
-            return Access()
+            return ANONYMOUS
         return Access(
             token=_secret(endpoint.token_file, endpoint.token_env),
             username=endpoint.username,

@@ -57,7 +57,7 @@ def _open(spec: str, settings: SourcesSettings) -> Sequence[Source]:
 
 
 def _open_remote(spec: str, settings: SourcesSettings) -> Sequence[Source]:
-    from thermoledger.net.http import redact
+    from thermoledger.net.urls import redact
 
     kind, _, url = spec.partition(":")
     if kind == "scrape" and url:

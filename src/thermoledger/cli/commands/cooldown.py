@@ -14,6 +14,7 @@ from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.events import Event
 from thermoledger.net import http
 from thermoledger.net.listen import read_token, write_token
+from thermoledger.net.urls import redact
 
 DEFAULT_LEDGER = "http://127.0.0.1:9470"
 TIMEOUT_S = 30.0
@@ -68,7 +69,7 @@ def run(args: argparse.Namespace) -> int:
         else:
             lines = [_record(msgspec.json.decode(answer, type=Event))]
     except msgspec.DecodeError:
-        raise ThermoledgerError(f"{http.redact(url)}: this is not `thermoledger serve`") from None
+        raise ThermoledgerError(f"{redact(url)}: this is not `thermoledger serve`") from None
     if args.json:
         print(msgspec.json.format(answer).decode())
     else:

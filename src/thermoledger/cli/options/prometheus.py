@@ -42,7 +42,7 @@ def read_series(
 ) -> Iterator[Series]:
     """With `state_dir` it resumes, so each piece must be stored before the next is asked for."""
     # Imported here, so that reading a file does not wait for the HTTP and TLS libraries.
-    from thermoledger.net.http import redact
+    from thermoledger.net.urls import redact
     from thermoledger.sources.prometheus.history import DAY_S, read_history
 
     url = word.removeprefix(PREFIX)

@@ -8,6 +8,7 @@ from fastapi import FastAPI
 from thermoledger.control.cluster.alerts import Notices, alerts_of
 from thermoledger.control.cluster.settings import AlertmanagerSettings
 from thermoledger.net import http
+from thermoledger.net.urls import redact
 from thermoledger.server.context import Context
 from thermoledger.sources.remote import Remote
 from thermoledger.sources.settings import SourcesSettings
@@ -42,4 +43,4 @@ def install(_: FastAPI, context: Context) -> None:
     for url in dict.fromkeys(settings.urls):
         remote = Remote(url.rstrip("/").removesuffix(PATH) + PATH, logins)
         job = partial(send, remote, Notices(lifetime_s))
-        context.jobs.every(settings.interval_s, f"alerts to {http.redact(url)}", job)
+        context.jobs.every(settings.interval_s, f"alerts to {redact(url)}", job)

@@ -2,14 +2,13 @@
 
 import asyncio
 import logging
-import os
 import time
 import zlib
 from collections.abc import Callable
 
-import aiohttp
-
+from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.readings import Reading
+from thermoledger.net.fetch import Fetcher
 from thermoledger.sources.base import Source, SourceError
 from thermoledger.sources.exporters.source import ScrapeSource
 from thermoledger.sources.status import SourceStatus, StatusTracker
@@ -18,7 +17,6 @@ log = logging.getLogger(__name__)
 
 # Targets start this far apart at most, so a few start at once and many fill the whole interval.
 _STAGGER_S = 0.005
-_FORBIDDEN = (401, 403)
 
 
 class Scraper:
@@ -27,10 +25,7 @@ class Scraper:
         self._deliver = deliver
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._trackers: dict[str, StatusTracker] = {}
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=max(15.0, 3 * interval_s)),
-            cookie_jar=aiohttp.DummyCookieJar(),
-        )
+        self._fetcher = Fetcher(idle_s=max(15.0, 3 * interval_s))
 
     def follow(self, targets: list[ScrapeSource]) -> None:
         """Scrape these from now on, and no others. Call it on the event loop."""
@@ -52,7 +47,7 @@ class Scraper:
         tasks = list(self._tasks.values())
         self.follow([])
         await asyncio.gather(*tasks, return_exceptions=True)
-        await self._session.close()
+        self._fetcher.close()
 
     async def _repeat(self, target: ScrapeSource, delay_s: float) -> None:
         tracker = self._trackers[target.name]
@@ -74,44 +69,13 @@ class Scraper:
 
     async def _scrape(self, target: ScrapeSource) -> SourceError | None:
         try:
-            async with asyncio.timeout(target.timeout_s):
-                text = await self._fetch(target)
+            content = await target.remote.fetch(self._fetcher)
+            text = content.decode("utf-8-sig", errors="replace")
             self._deliver(target, target.accept(text, time.time()))
         except SourceError as error:
             return error
-        except TimeoutError:
-            return SourceError("hung", f"{target.name} gave no answer in {target.timeout_s:g} s")
-        except aiohttp.ClientSSLError as error:
-            return SourceError("forbidden", f"TLS with {target.name} failed: {error.os_error}")
-        except aiohttp.ClientConnectionError as error:
-            return SourceError("lost", f"cannot reach {target.name}: {_cause(error)}")
+        except ThermoledgerError as error:  # such as a token file that has gone
+            return SourceError("failed", str(error))
         except Exception as error:  # one target's surprise must not end its scraping
             return SourceError("failed", f"{target.name}: {type(error).__name__}")
         return None
-
-    async def _fetch(self, target: ScrapeSource) -> str:
-        async with self._session.get(
-            target.url,
-            headers=target.headers,
-            ssl=target.tls_context or True,
-            allow_redirects=False,
-        ) as response:
-            if response.status != 200:
-                reason = f"{target.name} answered {response.status}"
-                raise SourceError(
-                    "forbidden" if response.status in _FORBIDDEN else "failed", reason
-                )
-            body = bytearray()
-            async for chunk in response.content.iter_any():
-                body += chunk
-                if len(body) > target.max_bytes:
-                    raise SourceError("failed", f"{target.name} sent over {target.max_bytes} bytes")
-            return body.decode(errors="replace")
-
-
-def _cause(error: Exception) -> str:
-    return (
-        os.strerror(error.errno)
-        if isinstance(error, OSError) and error.errno and error.errno > 0
-        else type(error).__name__
-    )

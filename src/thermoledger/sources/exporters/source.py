@@ -4,12 +4,12 @@ import zlib
 from urllib.parse import urlsplit
 
 from thermoledger.model.readings import Reading
-from thermoledger.net import http
+from thermoledger.net.urls import checked_url, redact
 from thermoledger.sources.base import SourceError
 from thermoledger.sources.exporters.identity import Identifier
 from thermoledger.sources.exporters.parser import ScrapeParser
 from thermoledger.sources.exporters.renewal import RenewalWatch
-from thermoledger.sources.remote import Remote, source_error
+from thermoledger.sources.remote import Remote
 from thermoledger.sources.roster import Roster
 from thermoledger.sources.settings import SourcesSettings
 
@@ -18,10 +18,9 @@ MAX_SAMPLE_AGE_S = 600.0
 
 
 class ScrapeSource:
-    """Either call `read`, or fetch `url` yourself, following no redirect, and call `accept`."""
+    """Either call `read`, or await `remote.fetch` and pass the text to `accept`."""
 
     local = False
-    max_bytes = http.MAX_BYTES
 
     def __init__(
         self,
@@ -32,16 +31,13 @@ class ScrapeSource:
         labels: tuple[tuple[str, str], ...] = (),
     ) -> None:
         # A query may hold a secret, but may also be all that tells two targets apart.
-        query = http.checked_url(url).query
+        query = checked_url(url).query
         mark = f"?{zlib.crc32(query.encode()):08x}" if query else ""
-        self.name = f"scrape:{http.redact(url)}{mark}"
+        self.name = f"scrape:{redact(url)}{mark}"
         self.problems: list[SourceError] = []
         if not urlsplit(url).path:
             url = urlsplit(url)._replace(path="/metrics").geturl()
-        self._remote = remote = Remote(url, settings)
-        self.url = http.without_login(url)
-        self.tls_context = remote.tls_context
-        self.timeout_s = remote.timeout_s
+        self.remote = remote = Remote(url, settings)
         forced_host = host or remote.configured_host
         self._parser = ScrapeParser(
             identifier=Identifier(settings.labels, remote.address_host, forced_host, labels)
@@ -51,18 +47,8 @@ class ScrapeSource:
         self._stamps_s: dict[str, float] = {}
         self._repeated = False
 
-    @property
-    def headers(self) -> dict[str, str]:
-        return self._remote.access().request_headers(self._remote.url)
-
     def read(self, now_s: float) -> list[Reading]:
-        try:
-            content = http.request(
-                self._remote.url, access=self._remote.access(), timeout_s=self.timeout_s
-            )
-        except http.HttpError as error:
-            raise source_error(error) from None
-        return self.accept(content.decode("utf-8-sig", errors="replace"), now_s)
+        return self.accept(self.remote.get().decode("utf-8-sig", errors="replace"), now_s)
 
     def accept(self, text: str, now_s: float) -> list[Reading]:
         readings = self._parser.parse(text, now_s)
@@ -76,7 +62,7 @@ class ScrapeSource:
         if self._renewal.frozen_for_s:
             raise SourceError(
                 "hung",
-                f"{self._remote.shown_url} has repeated the same values, energy included, "
+                f"{self.remote.shown_url} has repeated the same values, energy included, "
                 f"for {self._renewal.frozen_for_s:.0f} s",
                 "Restart the exporter",
             )
@@ -95,7 +81,7 @@ class ScrapeSource:
         if not -MAX_SAMPLE_AGE_S <= lead_s <= MAX_CLOCK_LEAD_S:
             raise SourceError(
                 "failed",
-                f"{self._remote.shown_url} dates its newest sample {abs(lead_s):.0f} s in the "
+                f"{self.remote.shown_url} dates its newest sample {abs(lead_s):.0f} s in the "
                 + ("future" if lead_s > 0 else "past"),
                 "Check both machines' clocks, and that the exporter still collects",
             )
@@ -113,7 +99,7 @@ class ScrapeSource:
     def _no_temperature(self) -> SourceError:
         return SourceError(
             "absent",
-            f"{self._remote.shown_url} answers, but with no usable temperature",
+            f"{self.remote.shown_url} answers, but with no usable temperature",
             "dcgm-exporter needs DCGM_FI_DEV_GPU_TEMP among its counters, and node_exporter its "
             "hwmon or thermal_zone collector",
         )

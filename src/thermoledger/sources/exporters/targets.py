@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from thermoledger.model.errors import ThermoledgerError
-from thermoledger.net.http import checked_url
+from thermoledger.net.urls import checked_url
 
 MAX_TARGETS_BYTES = 4 << 20
 

@@ -6,7 +6,7 @@ from statistics import median_low
 from thermoledger.model import channels
 from thermoledger.model.devices import Device
 from thermoledger.model.readings import Reading
-from thermoledger.net.http import redact
+from thermoledger.net.urls import redact
 from thermoledger.sources.base import SourceError
 from thermoledger.sources.exporters.identity import Identifier
 from thermoledger.sources.exporters.renewal import RenewalWatch

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from thermoledger.model.devices import Device, gpu_device
 from thermoledger.model.readings import Reading
 from thermoledger.net import http
+from thermoledger.net.urls import redact
 from thermoledger.sources.base import SourceError
 from thermoledger.sources.redfish.discovery import ROOT, documents_to_poll, identify_gpus
 from thermoledger.sources.redfish.documents import Json, as_readings, sensors_in
@@ -33,7 +34,7 @@ class RedfishSource:
     local = False
 
     def __init__(self, url: str, settings: SourcesSettings) -> None:
-        self.name = f"redfish:{http.redact(url)}"
+        self.name = f"redfish:{redact(url)}"
         self.problems: list[SourceError] = []
         self._settings = settings
         self._remote = Remote(url, settings)
