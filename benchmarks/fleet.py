@@ -18,7 +18,6 @@ from pathlib import Path
 import httpx
 import numpy as np
 import psutil
-from sqlalchemy import literal, select
 
 from benchmarks.fleet_exporters import GPUS_PER_NODE, gpu_uuid
 from benchmarks.store import DAY_S, day_of
@@ -53,10 +52,11 @@ def fill_ledger(folder: Path, store: str | None, nodes: int) -> None:
             for gpu in gpus[1:]:
                 devices.save(connection, KnownDevice(gpu, day.first_s, day.last_s))
                 for table in (schema.readings, schema.summaries):
-                    same = select(literal(gpu.id), *list(table.columns)[1:]).where(
-                        table.c.device_id == gpus[0].id
+                    connection.execute(
+                        f"INSERT INTO {table.name} SELECT ?, {', '.join(table.columns[1:])} "
+                        f"FROM {table.name} WHERE device_id = ?",
+                        (gpu.id, gpus[0].id),
                     )
-                    connection.execute(table.insert().from_select(table.columns.keys(), same))
 
 
 def prometheus_command(folder: Path, exporters_port: int, nodes: int) -> list[str]:

@@ -74,7 +74,7 @@ def rows_megabytes(folder: Path) -> float:
 def time_status(folder: Path) -> None:
     commands = {
         "status": ("-m", "thermoledger", "status", "--state-dir", folder),
-        "only importing NumPy and SQLAlchemy": ("-c", "import numpy, sqlalchemy"),
+        "only importing NumPy": ("-c", "import numpy"),
     }
     spent_s = {name: [] for name in commands}
     for _ in range(11):

@@ -21,12 +21,20 @@ def leaves(value, path=()):
         yield path, value
 
 
+def is_date(value):
+    return isinstance(value, int | float) and value > 1e9
+
+
 @pytest.mark.parametrize("version", range(1, schema.current_format() + 1))
 def test_every_released_format_gives_back_all_that_it_held(tmp_path, version):
     with tarfile.open(released_state.RELEASED / f"format-{version}.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     held = dict(leaves(json.loads((tmp_path / released_state.CONTENTS).read_text())))
     found = dict(leaves(released_state.read(tmp_path)))
+    # A relative tolerance would let a date be wrong by half an hour.
+    dates = {path: value for path, value in held.items() if is_date(value)}
+    assert len(dates) > 20
+    assert {path: found.get(path) for path in dates} == dates
     assert {path: found.get(path) for path in held} == pytest.approx(held)
 
 
@@ -34,10 +42,10 @@ def test_a_failed_migration_leaves_the_old_format_and_a_good_one_runs_once(
     open_test_ledger, monkeypatch
 ):
     def add_table(connection):
-        connection.exec_driver_sql("CREATE TABLE added (n INTEGER)")
+        connection.execute("CREATE TABLE added (n INTEGER)")
 
     def fail(connection):
-        connection.exec_driver_sql("NOT SQL")
+        connection.execute("NOT SQL")
 
     with open_test_ledger() as ledger:
         ledger.add(wandering(1))
@@ -53,7 +61,7 @@ def test_a_failed_migration_leaves_the_old_format_and_a_good_one_runs_once(
 
 def test_a_newer_format_is_refused(open_test_ledger):
     with open_test_ledger().database.writing() as connection:
-        connection.execute(schema.ledger_format.update().values(version=999))
+        connection.execute("UPDATE ledger_format SET version = 999")
     with pytest.raises(ThermoledgerError, match="format 999"):
         open_test_ledger()
 

@@ -10,6 +10,7 @@ from thermoledger.model.devices import gpu_device
 from thermoledger.model.events import Event
 from thermoledger.model.readings import Reading
 from thermoledger.store import events
+from thermoledger.store.database import StoreError
 
 DAY_S = 86400
 
@@ -26,10 +27,10 @@ def test_old_partitions_are_dropped_and_a_retired_device_keeps_its_last_days(pos
             ledger.add(whole.between(day_s, day_s + DAY_S))
             ledger.expire(day_s + 7200)
         with ledger.database.reading() as connection:
-            run = connection.exec_driver_sql
+            run = connection.execute
             tables = run("SELECT tablename FROM pg_tables WHERE tablename ~ '^readings_[0-9]'")
-            days = sorted((int(name[9:]) - MIDNIGHT_S) / DAY_S for name in tables.scalars())
-            leftovers = set(run("SELECT device_id FROM readings_other").scalars())
+            days = sorted((int(name[9:]) - MIDNIGHT_S) / DAY_S for (name,) in tables)
+            leftovers = {key for (key,) in run("SELECT device_id FROM readings_other")}
         assert (days, leftovers) == ([6, 7, 8, 9, 10, 11, 12], {"GPU-retired"})
         assert lifetime(ledger) == like_one_pass(whole)
         with ledger.history("GPU-retired") as history:
@@ -64,7 +65,39 @@ def test_a_ledger_survives_migration_backup_and_restore(postgres, tmp_path, caps
 
 
 @pytest.mark.parametrize(
-    "form", ["postgresql://a:secret@{}/none?password=secret", "mysql://a:secret@{}"]
+    "form",
+    [
+        "postgres://test:a/b#c?d@127.0.0.1:{port}/{name}",
+        "postgresql+psycopg2://t%65st@127.0.0.1:{port}/{name}?sslmode=disable",
+        "postgresql:///{name}?host=127.0.0.1&port={port}&user=test",
+    ],
+)
+def test_a_store_opens_by_any_spelling_of_its_url(postgres, form):
+    name = postgres.new_database().rpartition("/")[2]
+    assert main(["status", "--store", form.format(port=postgres.port, name=name)]) == 0
+
+
+def test_one_failure_after_a_restart_of_the_database_replaces_every_idle_connection(
+    postgres, tmp_path
+):
+    with open_ledger(tmp_path, LedgerSettings(store=postgres.new_database())) as ledger:
+        with ledger.database.reading(), ledger.database.reading(), ledger.database.reading():
+            pass
+        postgres.stop()
+        postgres.start()
+        with pytest.raises(StoreError):
+            ledger.devices()
+        assert ledger.devices() == []
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "postgresql://a:secret@{}/none?password=secret",
+        "postgresql://a:secret@{}/none?no_such_option=1",
+        "postgresql://a:secret@{}x/none",
+        "mysql://a:secret@{}",
+    ],
 )
 def test_a_store_that_cannot_be_used_is_refused_without_its_password(postgres, form, capsys):
     assert main(["status", "--store", form.format(f"127.0.0.1:{postgres.port}")]) == 1

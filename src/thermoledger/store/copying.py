@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Iterator
 
-from sqlalchemy import Connection, Table, func, select, tuple_
-
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.store import schema
-from thermoledger.store.database import Database, upsert
+from thermoledger.store.database import Connection, Database, first_column, placeholders
+from thermoledger.store.schema import Table
 
 _HISTORY = (schema.devices, schema.readings, schema.summaries, schema.events, schema.documents)
 _ROWS_AT_A_TIME = 200
@@ -27,7 +26,7 @@ def copy_ledger(source: Database, target: Database, progress: Callable[[float], 
                 f"{min(common)}; nothing was changed. Copy into an empty ledger."
             )
         tables = (*_HISTORY, schema.journal)
-        total = sum(old.execute(select(func.count()).select_from(t)).scalar_one() for t in tables)
+        total = sum(old.execute(f"SELECT count(*) FROM {t.name}").fetchone()[0] for t in tables)
         done = 0
         for table in tables:
             for count in _copy_table(old, new, table):
@@ -37,23 +36,22 @@ def copy_ledger(source: Database, target: Database, progress: Callable[[float], 
 
 
 def _device_ids(connection: Connection) -> set[str]:
-    return set(connection.execute(select(schema.devices.c.id)).scalars())
+    return set(first_column(connection.execute("SELECT id FROM devices")))
 
 
 def _copy_table(old: Connection, new: Connection, table: Table) -> Iterator[int]:
-    key = tuple_(*table.primary_key.columns)
-    page = select(table).order_by(*table.primary_key.columns).limit(_ROWS_AT_A_TIME)
-    query = page
-    while rows := [dict(row) for row in old.execute(query).mappings()]:
+    key = ", ".join(table.key)
+    every_row = f"SELECT {', '.join(table.columns)} FROM {table.name}"
+    one_page = f"ORDER BY {key} LIMIT {_ROWS_AT_A_TIME}"
+    next_page = f"{every_row} WHERE ({key}) > ({placeholders(table.key)}) {one_page}"
+    rows = old.execute(f"{every_row} {one_page}").fetchall()
+    while rows:
         if table is schema.journal:
-            new.execute(
-                table.insert(),
-                [
-                    {"writer": f"{_COPIED_WRITER} {row['writer']}", "data": row["data"]}
-                    for row in rows
-                ],
+            new.executemany(
+                "INSERT INTO journal (writer, data) VALUES (?, ?)",
+                [(f"{_COPIED_WRITER} {writer}", data) for _, writer, data in rows],
             )
         else:
-            upsert(new, table, rows)
+            table.upsert(new, rows)
         yield len(rows)
-        query = page.where(key > tuple(rows[-1][column.name] for column in table.primary_key))
+        rows = old.execute(next_page, rows[-1][: len(table.key)]).fetchall()

@@ -1,28 +1,55 @@
-"""Transactions, in the form that both SQLite and PostgreSQL give them."""
+"""Transactions and plain SQL, in the form that both SQLite and PostgreSQL give them."""
 
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import cache
-from importlib import import_module
-
-from sqlalchemy import Connection, Engine, Executable, Table
-from sqlalchemy.exc import DBAPIError
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, Protocol
 
 from thermoledger.model.errors import ThermoledgerError
-from thermoledger.store import schema
+
+Row = Sequence[Any]
+
+_MAX_IDLE_CONNECTIONS = 8
 
 
 class StoreError(ThermoledgerError):
     """The store cannot be used right now: a full disk, say. What it held is intact."""
 
 
+class Result(Protocol):
+    @property
+    def rowcount(self) -> int: ...
+
+    def fetchone(self) -> Any: ...
+
+    def fetchall(self) -> list[Any]: ...
+
+    def __iter__(self) -> Iterator[Any]: ...
+
+
+class Connection(Protocol):
+    """A connection as sqlite3 defines it. Values go in as `?`, never as text."""
+
+    def execute(self, sql: str, values: Row = (), /) -> Result: ...
+
+    def executemany(self, sql: str, rows: Iterable[Row], /) -> object: ...
+
+    def commit(self) -> None: ...
+
+    def rollback(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
 class Database(ABC):
     shared: bool  # whether several servers may use it at once
+    _driver_error: type[Exception]
 
-    def __init__(self, engine: Engine, name: str) -> None:
+    def __init__(self, name: str) -> None:
         self.name = name
-        self._engine = engine
+        self._idle: list[Connection] = []
+        self._idle_lock = threading.Lock()
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -40,21 +67,12 @@ class Database(ABC):
             yield connection
             connection.commit()
 
-    def prepare(self) -> None:
-        """Create or migrate the tables. If that is refused, the database is closed untouched."""
-        try:
-            with self.reading() as connection:
-                version = schema.stored_format(connection, self.name)
-            if version != schema.current_format():
-                self._before_first_write()
-                with self.writing("format") as connection:
-                    schema.bring_up_to_date(connection, self.name)
-        except BaseException:
-            self.close()
-            raise
-
     def close(self) -> None:
-        self._engine.dispose()
+        """Close the idle connections. A later transaction opens a new one."""
+        with self._idle_lock:
+            idle, self._idle = self._idle, []
+        for connection in idle:
+            connection.close()
 
     def drop_expired(self, now_s: float, keep_readings_s: int, keep_hours_s: int) -> None:  # noqa: B027
         """Remove in bulk whatever can be, before each device's rows are deleted one by one."""
@@ -62,8 +80,14 @@ class Database(ABC):
     def give_back_space(self) -> None:  # noqa: B027
         """Return the space of deleted rows to the file system, where that takes asking."""
 
-    def _before_first_write(self) -> None:  # noqa: B027
-        pass
+    def before_first_write(self) -> None:  # noqa: B027
+        """Set whatever must be set outside a transaction, before any table is made."""
+
+    @abstractmethod
+    def table_names(self, connection: Connection) -> set[str]: ...
+
+    @abstractmethod
+    def _connect(self) -> Connection: ...
 
     @abstractmethod
     def _begin_reading(self, connection: Connection) -> None: ...
@@ -74,23 +98,41 @@ class Database(ABC):
     @contextmanager
     def _connection(self) -> Iterator[Connection]:
         try:
-            with self._engine.connect() as connection:
+            with self._idle_lock:
+                idle = self._idle.pop() if self._idle else None
+            connection = idle or self._connect()
+            try:
                 yield connection
-        except (DBAPIError, self._engine.dialect.loaded_dbapi.Error) as error:
-            cause = str(getattr(error, "orig", error)).partition("\n")[0]
+            except BaseException:
+                self._abandon(connection)
+                raise
+            self._keep(connection)
+        except self._driver_error as error:
+            cause = str(error).partition("\n")[0]
             raise StoreError(f"{self.name}: {cause}") from error
 
+    def _abandon(self, connection: Connection) -> None:
+        try:
+            connection.rollback()
+        except self._driver_error:
+            # The server has gone, so the idle connections to it are dead too.
+            with suppress(self._driver_error):
+                connection.close()
+            self.close()
+        else:
+            self._keep(connection)
 
-def upsert(connection: Connection, table: Table, rows: Sequence[Mapping[str, object]]) -> None:
-    if rows:
-        connection.execute(_upsert_statement(connection.dialect.name, table), rows)
+    def _keep(self, connection: Connection) -> None:
+        with self._idle_lock:
+            if len(self._idle) < _MAX_IDLE_CONNECTIONS:
+                self._idle.append(connection)
+                return
+        connection.close()
 
 
-@cache
-def _upsert_statement(dialect: str, table: Table) -> Executable:
-    insert = import_module(f"sqlalchemy.dialects.{dialect}").insert(table)
-    changes = {c.name: insert.excluded[c.name] for c in table.columns if not c.primary_key}
-    statement: Executable = insert.on_conflict_do_update(
-        index_elements=table.primary_key.columns, set_=changes
-    )
-    return statement
+def first_column(result: Result) -> list[Any]:
+    return [row[0] for row in result]
+
+
+def placeholders(values: Sequence[object]) -> str:
+    return ", ".join("?" * len(values))

@@ -3,14 +3,12 @@
 from dataclasses import dataclass
 
 import msgspec
-from sqlalchemy import Connection, bindparam, select
 
 from thermoledger.model.devices import Device
-from thermoledger.store.database import upsert
+from thermoledger.store.database import Connection
 from thermoledger.store.schema import devices
 
-_ALL = select(devices.c.description, devices.c.first_s, devices.c.last_s)
-_ONE = _ALL.where(devices.c.id == bindparam("id"))
+_ALL = "SELECT description, first_s, last_s FROM devices"
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,18 +23,13 @@ def load_all(connection: Connection) -> list[KnownDevice]:
 
 
 def load(connection: Connection, device_id: str) -> KnownDevice | None:
-    row = connection.execute(_ONE, {"id": device_id}).first()
+    row = connection.execute(f"{_ALL} WHERE id = ?", (device_id,)).fetchone()
     return _known(*row) if row else None
 
 
 def save(connection: Connection, known: KnownDevice) -> None:
-    row = {
-        "id": known.device.id,
-        "description": msgspec.json.encode(known.device).decode(),
-        "first_s": known.first_s,
-        "last_s": known.last_s,
-    }
-    upsert(connection, devices, [row])
+    description = msgspec.json.encode(known.device).decode()
+    devices.upsert(connection, [(known.device.id, description, known.first_s, known.last_s)])
 
 
 def _known(description: str, first_s: float, last_s: float) -> KnownDevice:

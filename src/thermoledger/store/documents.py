@@ -4,9 +4,8 @@ from collections.abc import Iterable
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, delete, select
 
-from thermoledger.store.database import upsert
+from thermoledger.store.database import Connection
 from thermoledger.store.schema import documents
 
 T = TypeVar("T")
@@ -20,11 +19,8 @@ class Document(NamedTuple, Generic[T]):
 
 def put(connection: Connection, kind: str, new: Iterable[Document[Any]]) -> None:
     """Replaces any document of the same kind, key and time."""
-    rows = [
-        {"kind": kind, "key": key, "time_s": time_s, "body": msgspec.json.encode(body).decode()}
-        for key, time_s, body in new
-    ]
-    upsert(connection, documents, rows)
+    rows = [(kind, key, time_s, msgspec.json.encode(body).decode()) for key, time_s, body in new]
+    documents.upsert(connection, rows)
 
 
 def find(
@@ -37,13 +33,10 @@ def find(
     before_s: float | None = None,
 ) -> list[Document[T]]:
     """By key, then oldest first."""
-    query = (
-        select(documents.c.key, documents.c.time_s, documents.c.body)
-        .where(*_matching(kind, key, since_s, before_s))
-        .order_by(documents.c.key, documents.c.time_s)
-    )
-    decode = msgspec.json.Decoder(shape).decode
-    return [Document(key, time_s, decode(body)) for key, time_s, body in connection.execute(query)]
+    where, values = _matching(kind, key, since_s, before_s)
+    query = f"SELECT key, time_s, body FROM documents WHERE {where} ORDER BY key, time_s"
+    rows, decode = connection.execute(query, values), msgspec.json.Decoder(shape).decode
+    return [Document(key, time_s, decode(body)) for key, time_s, body in rows]
 
 
 def remove(
@@ -54,17 +47,13 @@ def remove(
     since_s: float | None = None,
     before_s: float | None = None,
 ) -> None:
-    connection.execute(delete(documents).where(*_matching(kind, key, since_s, before_s)))
+    where, values = _matching(kind, key, since_s, before_s)
+    connection.execute(f"DELETE FROM documents WHERE {where}", values)
 
 
 def _matching(
     kind: str, key: str | None, since_s: float | None, before_s: float | None
-) -> list[ColumnElement[bool]]:
-    conditions = [documents.c.kind == kind]
-    if key is not None:
-        conditions.append(documents.c.key == key)
-    if since_s is not None:
-        conditions.append(documents.c.time_s >= since_s)
-    if before_s is not None:
-        conditions.append(documents.c.time_s < before_s)
-    return conditions
+) -> tuple[str, list[object]]:
+    offered = {"kind = ?": kind, "key = ?": key, "time_s >= ?": since_s, "time_s < ?": before_s}
+    given = {condition: value for condition, value in offered.items() if value is not None}
+    return " AND ".join(given), list(given.values())

@@ -4,13 +4,11 @@ import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, Double, cast, delete, extract, func, select, update
-
 from thermoledger.store import codec
-from thermoledger.store.database import upsert
+from thermoledger.store.database import Connection
 from thermoledger.store.schema import leases
 
-DATABASE_NOW_S = cast(extract("epoch", func.clock_timestamp()), Double)
+_NOW_S = "CAST(EXTRACT(epoch FROM clock_timestamp()) AS DOUBLE PRECISION)"
 _FORGET_AFTER_S = 86400
 
 
@@ -21,26 +19,29 @@ class Lease:
     silent_s: float
 
 
+def database_now_s(connection: Connection) -> float:
+    return float(connection.execute(f"SELECT {_NOW_S}").fetchone()[0])
+
+
 def renew(connection: Connection, server: str, targets: Iterable[str]) -> None:
     names = sorted(targets)
     offer = hashlib.blake2b("\n".join(names).encode(), digest_size=12).hexdigest()
-    unchanged = update(leases).where(leases.c.server == server, leases.c.offer == offer)
-    if not connection.execute(unchanged.values(renewed_s=DATABASE_NOW_S)).rowcount:
-        now_s = connection.execute(select(DATABASE_NOW_S)).scalar_one()
-        row = {"server": server, "offer": offer, "targets": codec.pack(names), "renewed_s": now_s}
-        upsert(connection, leases, [row])
-        connection.execute(delete(leases).where(leases.c.renewed_s < now_s - _FORGET_AFTER_S))
+    unchanged = f"UPDATE leases SET renewed_s = {_NOW_S} WHERE server = ? AND offer = ?"
+    if not connection.execute(unchanged, (server, offer)).rowcount:
+        now_s = database_now_s(connection)
+        leases.upsert(connection, [(server, now_s, offer, codec.pack(names))])
+        connection.execute("DELETE FROM leases WHERE renewed_s < ?", (now_s - _FORGET_AFTER_S,))
 
 
 def release(connection: Connection, server: str) -> None:
-    connection.execute(delete(leases).where(leases.c.server == server))
+    connection.execute("DELETE FROM leases WHERE server = ?", (server,))
 
 
 def load_all(connection: Connection) -> list[Lease]:
-    query = select(leases.c.server, leases.c.offer, DATABASE_NOW_S - leases.c.renewed_s)
-    return [Lease(*row) for row in connection.execute(query.order_by(leases.c.server))]
+    query = f"SELECT server, offer, {_NOW_S} - renewed_s FROM leases ORDER BY server"
+    return [Lease(*row) for row in connection.execute(query)]
 
 
 def targets(connection: Connection, server: str) -> set[str]:
-    data = connection.execute(select(leases.c.targets).where(leases.c.server == server)).scalar()
-    return codec.unpack(data, set[str]) if data else set()
+    row = connection.execute("SELECT targets FROM leases WHERE server = ?", (server,)).fetchone()
+    return codec.unpack(row[0], set[str]) if row else set()

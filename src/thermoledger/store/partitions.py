@@ -3,24 +3,23 @@
 A default partition takes every other row: old imports, and the last days of retired devices.
 """
 
-from sqlalchemy import Connection
-
 from thermoledger.store.blocks import DAY_S, block_start_s
+from thermoledger.store.database import Connection, first_column
 
 _DAYS_AHEAD = 3
 
 
 def rotate(connection: Connection, table: str, now_s: float, keep_s: int) -> None:
     """Add the coming days' partitions, and drop those that have expired."""
-    run = connection.exec_driver_sql
+    run = connection.execute
     # Waiting for a lock here would hold up every query behind it.
     run("SET LOCAL lock_timeout = '2s'")
     children = run(
         "SELECT relname FROM pg_class JOIN pg_inherits ON oid = inhrelid "
-        "WHERE inhparent = %s::regclass",
+        "WHERE inhparent = ?::regclass",
         (table,),
     )
-    suffixes = [name.rpartition("_")[2] for name in children.scalars()]
+    suffixes = [name.rpartition("_")[2] for name in first_column(children)]
     days_s = {int(suffix) for suffix in suffixes if suffix.isdigit()}
     for day_s in sorted(days_s):
         if day_s < block_start_s(now_s - keep_s, DAY_S):
@@ -32,7 +31,7 @@ def rotate(connection: Connection, table: str, now_s: float, keep_s: int) -> Non
 
 
 def _add(connection: Connection, table: str, day_s: int) -> None:
-    run, name, end_s = connection.exec_driver_sql, f"{table}_{day_s}", day_s + DAY_S
+    run, name, end_s = connection.execute, f"{table}_{day_s}", day_s + DAY_S
     run(f"LOCK TABLE {table}")
     run(f"CREATE TABLE {name} (LIKE {table})")
     run(
@@ -43,7 +42,7 @@ def _add(connection: Connection, table: str, day_s: int) -> None:
 
 
 def _drop(connection: Connection, table: str, day_s: int, keep_s: int) -> None:
-    run, name = connection.exec_driver_sql, f"{table}_{day_s}"
+    run, name = connection.execute, f"{table}_{day_s}"
     run(f"ALTER TABLE {table} DETACH PARTITION {name}")
     # Age counts from a device's own last reading.
     run(

@@ -1,13 +1,15 @@
 """The ledger in PostgreSQL, for fleets and for several servers."""
 
 import logging
+import re
+from collections.abc import Iterable
+from urllib.parse import parse_qsl, unquote
 
-from sqlalchemy import Connection, create_engine, make_url
-from sqlalchemy.exc import ArgumentError
+import psycopg
 
 from thermoledger.model.errors import ThermoledgerError
-from thermoledger.store import partitions
-from thermoledger.store.database import Database, StoreError
+from thermoledger.store import partitions, schema
+from thermoledger.store.database import Connection, Database, Result, Row, StoreError, first_column
 
 log = logging.getLogger(__name__)
 
@@ -28,28 +30,60 @@ _BEGIN_WRITING = (
     "BEGIN ISOLATION LEVEL READ COMMITTED;"
     "SET LOCAL idle_in_transaction_session_timeout = '10s'; SET LOCAL lock_timeout = '30s'"
 )
+# Unlike libpq's own parser, this takes a password with a slash in it, and never quotes one back.
+_URL = re.compile(
+    r"(?P<scheme>postgres(?:ql)?)(?:\+\w+)?://(?:(?P<user>[^:/]*)(?::(?P<password>[^@]*))?@)?"
+    r"(?P<place>(?:\[(?P<ipv6>[^/?]+)\]|(?P<host>[^/:?]+))?(?::(?P<port>\d+))?"
+    r"(?:/(?P<dbname>[^?]*))?)(?:\?(?P<query>.*))?"
+)
+
+
+class _PostgresConnection:
+    """Gives psycopg's connection the methods and the placeholders of sqlite3's."""
+
+    def __init__(self, connection: psycopg.Connection) -> None:
+        self._connection = connection
+
+    def execute(self, sql: str, values: Row = (), /) -> Result:
+        if not values:
+            return self._connection.execute(sql)
+        return self._connection.execute(_with_placeholders(sql), values)
+
+    def executemany(self, sql: str, rows: Iterable[Row], /) -> None:
+        self._connection.cursor().executemany(_with_placeholders(sql), rows)
+
+    def commit(self) -> None:
+        self._connection.commit()
+
+    def rollback(self) -> None:
+        self._connection.rollback()
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+def _with_placeholders(sql: str) -> str:
+    return sql.replace("%", "%%").replace("?", "%s")
 
 
 class PostgresDatabase(Database):
     shared = True
+    _driver_error = psycopg.Error
 
     def __init__(self, url: str) -> None:
-        try:
-            given = make_url(url)
-        except (ArgumentError, ValueError):
-            given = None
-        if given is None or given.get_backend_name() not in ("postgresql", "postgres"):
+        given = _URL.fullmatch(url)
+        if given is None:
             raise ThermoledgerError("the store must be a URL like postgresql://USER@HOST/DATABASE")
-        engine = create_engine(
-            given.set(
-                drivername="postgresql+psycopg", query={**_CONNECTION_DEFAULTS, **given.query}
-            ),
-            isolation_level="AUTOCOMMIT",
-            max_overflow=-1,
-            pool_size=8,
+        parts = {key: given[key] for key in ("user", "password", "port", "dbname")}
+        parts["host"] = given["ipv6"] or given["host"]
+        self._parameters = (
+            _CONNECTION_DEFAULTS
+            | {key: unquote(part) for key, part in parts.items() if part}
+            | dict(parse_qsl(given["query"] or ""))
         )
-        super().__init__(engine, given.set(query={}).render_as_string(hide_password=True))
-        self.prepare()
+        login = f"{given['user']}{':***' if given['password'] else ''}@" if given["user"] else ""
+        super().__init__(f"{given['scheme']}://{login}{given['place']}")
+        schema.prepare(self)
 
     def drop_expired(self, now_s: float, keep_readings_s: int, keep_hours_s: int) -> None:
         for table, keep_s in (("readings", keep_readings_s), ("hour_summaries", keep_hours_s)):
@@ -60,12 +94,22 @@ class PostgresDatabase(Database):
                 # Rows still expire one by one, and the default partition takes any new ones.
                 log.warning("left the partitions of %s as they are for now: %s", table, error)
 
+    def table_names(self, connection: Connection) -> set[str]:
+        query = (
+            "SELECT relname FROM pg_class WHERE relkind IN ('r', 'p') AND pg_table_is_visible(oid)"
+        )
+        return set(first_column(connection.execute(query)))
+
+    def _connect(self) -> Connection:
+        target = psycopg.conninfo.make_conninfo("", **self._parameters)
+        return _PostgresConnection(psycopg.connect(target, autocommit=True))
+
     def _begin_reading(self, connection: Connection) -> None:
-        connection.exec_driver_sql(_BEGIN_READING)
+        connection.execute(_BEGIN_READING)
 
     def _begin_writing(self, connection: Connection, lock: str | None) -> None:
-        connection.exec_driver_sql(_BEGIN_WRITING)
+        connection.execute(_BEGIN_WRITING)
         if lock is not None:
-            connection.exec_driver_sql(
-                "SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", (f"thermoledger {lock}",)
+            connection.execute(
+                "SELECT pg_advisory_xact_lock(hashtextextended(?, 0))", (f"thermoledger {lock}",)
             )

@@ -1,102 +1,98 @@
 """The tables, and the steps that bring an older format up to date."""
 
-from collections.abc import Callable
-
-from sqlalchemy import (
-    BigInteger,
-    Column,
-    Connection,
-    Double,
-    Index,
-    Integer,
-    LargeBinary,
-    MetaData,
-    Table,
-    Text,
-    inspect,
-    select,
-)
+from collections.abc import Callable, Sequence
+from functools import cached_property
 
 from thermoledger.model.errors import ThermoledgerError
+from thermoledger.store.database import Connection, Database, Row, placeholders
 
-metadata = MetaData()
-# SQLite numbers rows by itself only in a column that is spelled INTEGER.
-_Serial = BigInteger().with_variant(Integer, "sqlite")
+_TEXT = "TEXT NOT NULL"
+_TIME = "DOUBLE PRECISION NOT NULL"
+_WHOLE = "INTEGER NOT NULL"
+_BIG_WHOLE = "BIGINT NOT NULL"
+# The two databases spell these differently.
+_BYTES = "{bytes} NOT NULL"
+_SERIAL_KEY = "{serial_key}"
+_SQLITE_WORDS = {"bytes": "BLOB", "serial_key": "INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT"}
+_POSTGRES_WORDS = {"bytes": "BYTEA", "serial_key": "BIGSERIAL PRIMARY KEY"}
 
-ledger_format = Table("ledger_format", metadata, Column("version", Integer, nullable=False))
-devices = Table(
-    "devices",
-    metadata,
-    Column("id", Text, primary_key=True),
-    Column("description", Text, nullable=False),
-    Column("first_s", Double, nullable=False),
-    Column("last_s", Double, nullable=False),
-)
+
+class Table:
+    """The first `key_length` columns are the primary key."""
+
+    def __init__(self, name: str, key_length: int, /, **columns: str) -> None:
+        self.name = name
+        self.columns = tuple(columns)
+        self.key = self.columns[:key_length]
+        self._types = columns
+
+    def upsert(self, connection: Connection, rows: Sequence[Row]) -> None:
+        """Add rows, each with every column in order. One with a known key replaces the old one."""
+        if rows:
+            connection.executemany(self._upsert_sql, rows)
+
+    def definition(self, words: dict[str, str]) -> str:
+        parts = [f"{name} {kind.format_map(words)}" for name, kind in self._types.items()]
+        if self.key and _SERIAL_KEY not in self._types.values():
+            parts.append(f"PRIMARY KEY ({', '.join(self.key)})")
+        return f"{self.name} ({', '.join(parts)})"
+
+    @cached_property
+    def _upsert_sql(self) -> str:
+        changes = ", ".join(f"{name} = excluded.{name}" for name in self.columns[len(self.key) :])
+        return (
+            f"INSERT INTO {self.name} ({', '.join(self.columns)}) "
+            f"VALUES ({placeholders(self.columns)}) "
+            f"ON CONFLICT ({', '.join(self.key)}) DO UPDATE SET {changes}"
+        )
+
+
+ledger_format = Table("ledger_format", 0, version=_WHOLE)
+devices = Table("devices", 1, id=_TEXT, description=_TEXT, first_s=_TIME, last_s=_TIME)
 # Every reading of one device in one hour.
-readings = Table(
-    "readings",
-    metadata,
-    Column("device_id", Text, primary_key=True),
-    Column("start_s", BigInteger, primary_key=True),
-    Column("data", LargeBinary, nullable=False),
-)
+readings = Table("readings", 2, device_id=_TEXT, start_s=_BIG_WHOLE, data=_BYTES)
 summaries = Table(
     "summaries",
-    metadata,
-    Column("device_id", Text, primary_key=True),
-    Column("span_s", Integer, primary_key=True),
-    Column("start_s", BigInteger, primary_key=True),
-    Column("first_s", Double, nullable=False),
-    Column("last_s", Double, nullable=False),
-    Column("data", LargeBinary, nullable=False),
+    3,
+    device_id=_TEXT,
+    span_s=_WHOLE,
+    start_s=_BIG_WHOLE,
+    first_s=_TIME,
+    last_s=_TIME,
+    data=_BYTES,
 )
 # Live readings, from the moment they are taken until they are folded into their hour.
-journal = Table(
-    "journal",
-    metadata,
-    Column("id", _Serial, primary_key=True),
-    Column("writer", Text, nullable=False),
-    Column("data", LargeBinary, nullable=False),
-    Index("journal_by_writer", "writer", "id"),
-    sqlite_autoincrement=True,
-)
+journal = Table("journal", 1, id=_SERIAL_KEY, writer=_TEXT, data=_BYTES)
 events = Table(
-    "events",
-    metadata,
-    Column("digest", Text, primary_key=True),
-    Column("time_s", Double, nullable=False),
-    Column("kind", Text, nullable=False),
-    Column("host", Text),
-    Column("device_ids", Text, nullable=False),
-    Column("body", Text, nullable=False),
-    Index("events_by_time", "time_s"),
-    Index("events_by_kind", "kind", "time_s"),
+    "events", 1, digest=_TEXT, time_s=_TIME, kind=_TEXT, host="TEXT", device_ids=_TEXT, body=_TEXT
 )
-documents = Table(
-    "documents",
-    metadata,
-    Column("kind", Text, primary_key=True),
-    Column("key", Text, primary_key=True),
-    Column("time_s", Double, primary_key=True),
-    Column("body", Text, nullable=False),
-)
-leases = Table(
-    "leases",
-    metadata,
-    Column("server", Text, primary_key=True),
-    Column("renewed_s", Double, nullable=False),
-    Column("offer", Text, nullable=False),
-    Column("targets", LargeBinary, nullable=False),
-)
+documents = Table("documents", 3, kind=_TEXT, key=_TEXT, time_s=_TIME, body=_TEXT)
+leases = Table("leases", 1, server=_TEXT, renewed_s=_TIME, offer=_TEXT, targets=_BYTES)
 shared_figures = Table(
-    "shared_figures",
-    metadata,
-    Column("device_id", Text, primary_key=True),
-    Column("server", Text, nullable=False),
-    Column("written_s", Double, nullable=False, index=True),
-    Column("data", LargeBinary, nullable=False),
+    "shared_figures", 1, device_id=_TEXT, server=_TEXT, written_s=_TIME, data=_BYTES
 )
 
+_TABLES = (
+    ledger_format,
+    devices,
+    readings,
+    summaries,
+    journal,
+    events,
+    documents,
+    leases,
+    shared_figures,
+)
+_INDEXES = (
+    "journal_by_writer ON journal (writer, id)",
+    "events_by_time ON events (time_s)",
+    "events_by_kind ON events (kind, time_s)",
+    "ix_shared_figures_written_s ON shared_figures (written_s)",
+)
+_POSTGRES_PARTITIONING = {
+    readings: " PARTITION BY RANGE (start_s)",
+    summaries: " PARTITION BY LIST (span_s)",
+}
 _POSTGRES_PARTITIONS = (
     "readings_other PARTITION OF readings DEFAULT",
     "lasting_summaries PARTITION OF summaries DEFAULT",
@@ -112,40 +108,57 @@ def current_format() -> int:
     return len(MIGRATIONS) + 1
 
 
-def stored_format(connection: Connection, name: str) -> int | None:
+def prepare(database: Database) -> None:
+    """Create or migrate the tables. If that is refused, the database is closed untouched."""
+    try:
+        with database.reading() as connection:
+            version = _stored_format(database, connection)
+        if version != current_format():
+            database.before_first_write()
+            with database.writing("format") as connection:
+                _bring_up_to_date(database, connection)
+    except BaseException:
+        database.close()
+        raise
+
+
+def _stored_format(database: Database, connection: Connection) -> int | None:
     """None for an empty database. Refuses one that this release must not touch."""
-    tables = inspect(connection).get_table_names()
-    if ledger_format.name not in tables:
-        if set(tables) & set(metadata.tables) or (tables and connection.dialect.name == "sqlite"):
-            raise ThermoledgerError(f"{name} is some other program's database; it was not changed")
+    names = database.table_names(connection)
+    if ledger_format.name not in names:
+        # A PostgreSQL database may hold other programs' tables beside ours. A file may not.
+        if names & {table.name for table in _TABLES} or (names and not database.shared):
+            raise ThermoledgerError(
+                f"{database.name} is some other program's database; it was not changed"
+            )
         return None
-    version: int = connection.execute(select(ledger_format.c.version)).scalar_one()
+    version: int = connection.execute("SELECT version FROM ledger_format").fetchone()[0]
     if version > current_format():
         raise ThermoledgerError(
-            f"{name} has format {version}, and this release reads up to {current_format()}. "
-            "It was not changed; upgrade thermoledger."
+            f"{database.name} has format {version}, and this release reads up to "
+            f"{current_format()}. It was not changed; upgrade thermoledger."
         )
     return version
 
 
-def bring_up_to_date(connection: Connection, name: str) -> None:
+def _bring_up_to_date(database: Database, connection: Connection) -> None:
     """Runs in the caller's transaction, so a failed migration leaves the old format whole."""
-    version = stored_format(connection, name)
+    version = _stored_format(database, connection)
     if version is None:
-        _create_tables(connection)
-        connection.execute(ledger_format.insert().values(version=current_format()))
+        _create_tables(connection, postgres=database.shared)
+        connection.execute("INSERT INTO ledger_format VALUES (?)", (current_format(),))
         return
     for migrate in MIGRATIONS[version - 1 :]:
         migrate(connection)
-    connection.execute(ledger_format.update().values(version=current_format()))
+    connection.execute("UPDATE ledger_format SET version = ?", (current_format(),))
 
 
-def _create_tables(connection: Connection) -> None:
-    postgres = connection.dialect.name == "postgresql"
-    if postgres:
-        # Set only here, since naming a dialect's option loads the dialect, which takes a while.
-        readings.dialect_kwargs["postgresql_partition_by"] = "RANGE (start_s)"
-        summaries.dialect_kwargs["postgresql_partition_by"] = "LIST (span_s)"
-    metadata.create_all(connection)
+def _create_tables(connection: Connection, *, postgres: bool) -> None:
+    for table in _TABLES:
+        definition = table.definition(_POSTGRES_WORDS if postgres else _SQLITE_WORDS)
+        partitioning = _POSTGRES_PARTITIONING.get(table, "") if postgres else ""
+        connection.execute(f"CREATE TABLE {definition}{partitioning}")
+    for index in _INDEXES:
+        connection.execute(f"CREATE INDEX {index}")
     for partition in _POSTGRES_PARTITIONS if postgres else ():
-        connection.exec_driver_sql(f"CREATE TABLE {partition}")
+        connection.execute(f"CREATE TABLE {partition}")

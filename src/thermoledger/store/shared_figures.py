@@ -2,13 +2,11 @@
 
 from collections.abc import Mapping
 
-from sqlalchemy import Connection, select
-
 from thermoledger.history.figures import Figures
 from thermoledger.model.devices import Device
 from thermoledger.store import codec
-from thermoledger.store.database import upsert
-from thermoledger.store.leases import DATABASE_NOW_S
+from thermoledger.store.database import Connection
+from thermoledger.store.leases import database_now_s
 from thermoledger.store.schema import shared_figures
 
 _Entry = tuple[Device, Figures]
@@ -17,20 +15,17 @@ _OVERLAP_S = 3.0
 
 
 def publish(connection: Connection, server: str, by_device: Mapping[str, _Entry]) -> None:
-    now_s = connection.execute(select(DATABASE_NOW_S)).scalar_one()
+    now_s = database_now_s(connection)
     rows = [
-        {"device_id": device_id, "server": server, "written_s": now_s, "data": codec.pack(entry)}
+        (device_id, server, now_s, codec.pack(entry))
         for device_id, entry in sorted(by_device.items())
     ]
-    upsert(connection, shared_figures, rows)
+    shared_figures.upsert(connection, rows)
 
 
 def from_others(connection: Connection, server: str, since_s: float) -> tuple[list[_Entry], float]:
     """What other servers wrote since then, and the `since_s` to ask with next time."""
-    now_s = connection.execute(select(DATABASE_NOW_S)).scalar_one()
-    query = select(shared_figures.c.data).where(
-        shared_figures.c.server != server, shared_figures.c.written_s > since_s - _OVERLAP_S
-    )
-    return [
-        codec.unpack(data, tuple[Device, Figures]) for data in connection.execute(query).scalars()
-    ], now_s
+    now_s = database_now_s(connection)
+    query = "SELECT data FROM shared_figures WHERE server != ? AND written_s > ?"
+    rows = connection.execute(query, (server, since_s - _OVERLAP_S))
+    return [codec.unpack(data, tuple[Device, Figures]) for (data,) in rows], now_s

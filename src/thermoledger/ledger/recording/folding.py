@@ -7,7 +7,6 @@ live readings rewrite only their hour.
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from sqlalchemy import Connection
 
 from thermoledger.history.summary import Summary, extend, join, summarise
 from thermoledger.history.tracks import Tracks, earlier_than, filled_in, later_than, value_count
@@ -17,6 +16,7 @@ from thermoledger.model.series import Series
 from thermoledger.store import devices
 from thermoledger.store.blocks import DAY_S, HOUR_S, MONTH_S, Blocks, block_start_s
 from thermoledger.store.codec import as_stored
+from thermoledger.store.database import Connection
 from thermoledger.store.devices import KnownDevice
 
 

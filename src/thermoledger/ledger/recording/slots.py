@@ -1,10 +1,10 @@
 """Where each device has sat, and since when. History follows the hardware; this follows moves."""
 
 import msgspec
-from sqlalchemy import Connection
 
 from thermoledger.model.devices import Device
 from thermoledger.store import documents
+from thermoledger.store.database import Connection
 from thermoledger.store.documents import Document
 
 _KIND = "slot"

@@ -3,11 +3,9 @@
 import logging
 from collections.abc import Callable
 
-from sqlalchemy import Connection
-
 from thermoledger.control.cooldown.planner import Change, Cooldown
 from thermoledger.store import documents, events
-from thermoledger.store.database import Database
+from thermoledger.store.database import Connection, Database
 
 log = logging.getLogger(__name__)
 
