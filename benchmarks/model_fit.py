@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import psutil
-from msgspec import structs, to_builtins
+from msgspec import structs
 from scipy.signal import lfilter
 
 from tests.support.components import DATA_DIR
@@ -18,9 +18,10 @@ from thermoledger.diagnosis.daily.days import joined
 from thermoledger.diagnosis.daily.digest import digest, thinned
 from thermoledger.diagnosis.daily.observation import DAY_S
 from thermoledger.diagnosis.daily.observe import observe
-from thermoledger.diagnosis.faults.presence import Seen
-from thermoledger.diagnosis.fleet import Subject, compare, diagnose
+from thermoledger.diagnosis.fleet import compare, diagnose
+from thermoledger.diagnosis.presence import Seen
 from thermoledger.diagnosis.settings import DiagnosisSettings
+from thermoledger.diagnosis.survey import Subject, Survey
 from thermoledger.diagnosis.thermal.fit import fit_model, free_run_c
 from thermoledger.diagnosis.thermal.grid import make_grid
 from thermoledger.logs.options import LogNotes, LogOptions
@@ -102,12 +103,10 @@ def print_fleet_cost():
             for n, device in enumerate(devices)
         ]
     with _timed("Comparing them"):
-        compared = compare(subjects, settings, Topology())
+        compared = compare(Survey(subjects, seen.last_s, settings, Topology()))
     with _timed("Refreshing the rest of their diagnosis"):
-        found = diagnose(subjects, seen.last_s, settings, Topology(), compared=compared).devices
-        for key, device in found.items():
-            found[key] = to_builtins(device)
-    print(f"Memory held: {_resident_mb() - before_mb:.0f} MB")
+        found = diagnose(Survey(subjects, seen.last_s, settings, Topology()), compared=compared)
+    print(f"Memory held for {len(found.devices):,}: {_resident_mb() - before_mb:.0f} MB")
 
 
 @contextmanager

@@ -12,8 +12,7 @@ from tests.support.components import require_program
 from tests.support.exporter import dcgm_text, gpu_uuid, serving
 from tests.support.metrics_servers import prometheus
 from tests.support.processes import THERMOLEDGER, eventually, free_port, running
-from thermoledger.control.cluster.alerts import SEVERITIES, USUAL_SEVERITY
-from thermoledger.diagnosis.findings import KINDS
+from thermoledger.diagnosis.kinds import FINDING_KINDS
 from thermoledger.sources.exporters.metrics import rules_for
 
 RULES = DEPLOY / "prometheus/rules.yml"
@@ -100,14 +99,14 @@ def test_every_rule_passes_promtool():
 
 
 def test_the_rules_and_the_server_agree_on_each_findings_severity():
-    for kind in KINDS:
+    for kind, row in FINDING_KINDS.items():
         severities = [
             rule["labels"]["severity"]
             for rule in rules()
             if (found := re.search(r'kind([=!])~"(.*)"', rule["expr"]))
             and bool(re.fullmatch(found[2], kind)) == (found[1] == "=")
         ]
-        assert severities == [SEVERITIES.get(kind, USUAL_SEVERITY)]
+        assert severities == [row.severity]
 
 
 def test_every_listed_counter_is_read():

@@ -7,7 +7,7 @@ from thermoledger.control.cluster.alerts import Notices, alerts_of
 from thermoledger.control.cluster.balancer_weights import lowered_weights
 from thermoledger.control.cluster.marks import OVERRULED_S, Node, Planner, gpus_by_node
 from thermoledger.control.placement.heat import DeviceHeat
-from thermoledger.diagnosis.findings import KINDS
+from thermoledger.diagnosis.kinds import KINDS
 
 NOBODY = frozenset()
 

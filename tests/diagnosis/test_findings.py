@@ -7,9 +7,9 @@ import pytest
 
 from tests.support.ageing import causes, flagged, heated, jobs_w, log_of, reported
 from tests.support.series import GPU, MIDNIGHT_S, series_of
-from thermoledger.diagnosis.faults.presence import Seen, departed
 from thermoledger.diagnosis.links.fabric import relations
 from thermoledger.diagnosis.peers.places import Place
+from thermoledger.diagnosis.presence import Seen, departed
 from thermoledger.diagnosis.upkeep.packages import PACKAGES, package_of
 from thermoledger.model.devices import Limits, gpu_device
 from thermoledger.model.errors import ThermoledgerError

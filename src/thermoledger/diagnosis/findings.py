@@ -1,32 +1,34 @@
-"""Something that asks for attention, with its evidence and what to do next."""
+"""A finding: something that asks for attention, with its evidence and what to do next."""
 
-from typing import Literal, get_args
+from collections.abc import Iterable
+from typing import Literal
 
 import msgspec
 
-Kind = Literal[
-    "missing",
-    "stuck_slow",
-    "cooling_drift",
-    "zone_drift",
-    "hot_peer",
-    "fabric_drift",
-    "latency_drift",
-    "fatigue_budget",
-    "maintenance_due",
-]
-KINDS: tuple[Kind, ...] = get_args(Kind)  # most pressing first
 Confidence = Literal["low", "medium", "high"]
+
+# Hysteresis: an open finding ends only once its measure is under this share of its threshold.
+HOLD_SHARE = 0.7
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
-    kind: Kind
+    kind: str  # a name in diagnosis/kinds.py
     cause: str  # stable, for programs
     reason: str
     confidence: Confidence
     next_step: str
     evidence: dict[str, float]
-    since_s: float | None = None
+    since_s: float | None = None  # its onset where readings show one, else when a server raised it
+
+
+def matching(findings: Iterable[Finding], kind: str, cause: str | None = None) -> Finding | None:
+    """The first finding of this kind, and of this cause if one is given."""
+    return next((f for f in findings if f.kind == kind and cause in (None, f.cause)), None)
+
+
+def threshold_share(earlier: Iterable[Finding], kind: str, cause: str | None = None) -> float:
+    """How much of its threshold a measure must reach: less, if the finding is already open."""
+    return HOLD_SHARE if matching(earlier, kind, cause) else 1.0
 
 
 def evidence(**numbers: float | None) -> dict[str, float]:
@@ -35,4 +37,5 @@ def evidence(**numbers: float | None) -> dict[str, float]:
 
 
 def brief(value: float) -> float:
+    """Rounds to four significant digits."""
     return float(f"{value:.4g}")

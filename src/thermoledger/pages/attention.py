@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Literal
 
-from thermoledger.diagnosis.findings import KINDS
+from thermoledger.diagnosis.kinds import KINDS
 from thermoledger.history.figures import Figures, worst_first
 from thermoledger.model import channels
 from thermoledger.pages.envelope import main_sensor

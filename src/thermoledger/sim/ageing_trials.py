@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 from thermoledger.diagnosis.daily.digest import digest
 from thermoledger.diagnosis.daily.observation import DAY_S, Observation
 from thermoledger.diagnosis.daily.observe import observe
-from thermoledger.diagnosis.faults.presence import Seen
-from thermoledger.diagnosis.fleet import FleetDiagnosis, Subject, diagnose
+from thermoledger.diagnosis.fleet import FleetDiagnosis, diagnose
+from thermoledger.diagnosis.presence import Seen
 from thermoledger.diagnosis.settings import DiagnosisSettings
+from thermoledger.diagnosis.survey import FindingsById, Subject, Survey
 from thermoledger.diagnosis.upkeep.maintenance import Job
 from thermoledger.model.devices import Device
 from thermoledger.model.series import Series
@@ -28,8 +29,10 @@ class Trial:
             self.observations.setdefault(series.device.id, []).append(observation)
         self.first_day = min(days[0].day for days in self.observations.values())
 
-    def after(self, day_count: int, jobs: Sequence[Job] = ()) -> FleetDiagnosis:
-        return self.diagnose(self.subjects_after(day_count, jobs), day_count, jobs)
+    def after(
+        self, day_count: int, jobs: Sequence[Job] = (), earlier: FindingsById | None = None
+    ) -> FleetDiagnosis:
+        return self.diagnose(self.subjects_after(day_count, jobs), day_count, jobs, earlier)
 
     def subjects_after(self, day_count: int, jobs: Sequence[Job] = ()) -> list[Subject]:
         end_day, subjects = self.first_day + day_count, []
@@ -42,10 +45,14 @@ class Trial:
         return subjects
 
     def diagnose(
-        self, subjects: Sequence[Subject], day_count: int, jobs: Sequence[Job] = ()
+        self,
+        subjects: Sequence[Subject],
+        day_count: int,
+        jobs: Sequence[Job] = (),
+        earlier: FindingsById | None = None,
     ) -> FleetDiagnosis:
         now_s = (self.first_day + day_count) * DAY_S
-        return diagnose(subjects, now_s, DiagnosisSettings(), Topology(), jobs)
+        return diagnose(Survey(subjects, now_s, DiagnosisSettings(), Topology(), earlier), jobs)
 
     def causes_after(self, day_count: int) -> dict[str, set[tuple[str, str]]]:
         """Each device's findings as (kind, cause), less the jobs that they call for."""

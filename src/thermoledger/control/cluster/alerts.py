@@ -4,17 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+from thermoledger.diagnosis.kinds import FINDING_KINDS
 from thermoledger.history.figures import Figures
 
 ALERT_NAME = "ThermoledgerFinding"
-# The rules in deploy/prometheus give each kind the same severity.
-SEVERITIES = {
-    "missing": "critical",
-    "stuck_slow": "critical",
-    "fatigue_budget": "info",
-    "maintenance_due": "info",
-}
-USUAL_SEVERITY = "warning"
 
 Labels = tuple[tuple[str, str], ...]
 Alerts = Mapping[Labels, Mapping[str, str]]  # each one's annotations
@@ -28,7 +21,7 @@ def alerts_of(gpus: Iterable[Figures], kinds: Sequence[str], extra: Mapping[str,
                 continue
             labels = {
                 "alertname": ALERT_NAME,
-                "severity": SEVERITIES.get(kind, USUAL_SEVERITY),
+                "severity": FINDING_KINDS[kind].severity,
                 "id": gpu["id"],
                 "host": gpu["host"],
                 "kind": kind,

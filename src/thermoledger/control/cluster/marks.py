@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from thermoledger.diagnosis.findings import KINDS
+from thermoledger.diagnosis.kinds import KINDS
 from thermoledger.history.figures import Figures
 
 DEBT = "debt"

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-from thermoledger.diagnosis.findings import KINDS, Kind
+from thermoledger.diagnosis.kinds import KINDS, Kind
 from thermoledger.model.settings import Section
 
 ALERT_LABELS = ("alertname", "severity", "id", "host", "kind", "cause")

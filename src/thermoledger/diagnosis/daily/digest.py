@@ -7,8 +7,7 @@ import numpy as np
 
 from thermoledger.diagnosis.daily.observation import Clocks, Ending, Observation
 from thermoledger.diagnosis.drift.trend import Trend, trend_of
-from thermoledger.diagnosis.findings import Finding
-from thermoledger.diagnosis.links.fabric import Link, errors_per_hour, link_trends
+from thermoledger.diagnosis.links.fabric import LinkTrend, errors_per_hour, link_trends
 from thermoledger.diagnosis.peers.comparison import Operating, operating_of
 from thermoledger.diagnosis.peers.positions import Stay, stays_of
 from thermoledger.diagnosis.thermal.grid import middle
@@ -35,8 +34,7 @@ class Digest:
     clocks: Clocks | None
     fastest: Clocks | None
     throttling: ThrottleCost | None
-    links: list[Link]
-    link_findings: list[Finding]
+    link_trends: list[LinkTrend]
     link_errors_per_hour: float | None
     stays: list[Stay]
     inlet_c: dict[int, float]  # measured, by day
@@ -59,7 +57,6 @@ def digest(
     resistance = model.resistance_k_per_w if model else None
     clocks = [o.clocks for o in observations if o.clocks]
     lately = [o.clocks for o in observations[-2:] if o.clocks]
-    links, link_findings = link_trends(observations)
     return Digest(
         last_s=latest.last_s,
         model=model,
@@ -71,8 +68,7 @@ def digest(
         clocks=lately[-1] if lately else None,
         fastest=max(clocks, key=lambda day: day.usual_mhz, default=None),
         throttling=throttle_cost(observations, resistance, threshold_c),
-        links=links,
-        link_findings=link_findings,
+        link_trends=link_trends(observations),
         link_errors_per_hour=errors_per_hour(observations),
         stays=stays,
         inlet_c={o.day: o.inlet_c for o in observations if o.inlet_c is not None},
@@ -81,7 +77,7 @@ def digest(
 
 
 def thinned(whole: Digest, today: int) -> Digest:
-    """With ever fewer of its old days, so that years of a large fleet fit in memory.
+    """Drops more and more of the old days, so that years of a large fleet fit in memory.
 
     Every device keeps the same days, and so each can still be compared with its neighbours.
     """
@@ -102,7 +98,7 @@ def _is_kept(day: int, today: int) -> bool:
 
 
 def _long_enough(observations: list[Observation]) -> list[Observation]:
-    """Without the last day while it has only just begun."""
+    """Leaves out the last day while it has only just begun."""
     earlier_s = np.array([o.covered_s for o in observations[-8:-1]])
     begun = len(earlier_s) and observations[-1].covered_s < _ENOUGH_OF_A_DAY * middle(earlier_s)
     return observations[:-1] if begun else observations

@@ -58,7 +58,7 @@ class Rise:
 def find_rise(
     packed: Floats, days: Days, doubts: list[Floats], least_noise: float, least_shift: float
 ) -> Rise:
-    """The comparison that is most nearly both sure and large enough.
+    """Picks, for each device, the comparison that comes closest to being sure and large enough.
 
     A change in each of `doubts` adds to its standard error.
     """

@@ -18,14 +18,14 @@ from thermoledger.diagnosis.drift.change import MIN_BASELINE_DAYS, Days, mean_ov
 from thermoledger.diagnosis.drift.table import (
     MIN_GROUP,
     DriftTable,
+    RiseTest,
     Surroundings,
-    Verdict,
     View,
     own,
 )
 from thermoledger.diagnosis.drift.trend import BASELINE_DAYS, Trend
-from thermoledger.diagnosis.drift.words import Drifted, drift_finding
-from thermoledger.diagnosis.findings import Finding, brief
+from thermoledger.diagnosis.drift.words import RESISTANCE_CAUSES, Drifted, drift_finding
+from thermoledger.diagnosis.findings import HOLD_SHARE, Finding, brief
 from thermoledger.diagnosis.peers.places import SCOPES, Place
 from thermoledger.diagnosis.settings import DiagnosisSettings
 from thermoledger.diagnosis.thermal.grid import Mask
@@ -34,7 +34,7 @@ from thermoledger.model.series import Floats
 # A group's median is quieter than one device, and fans hide more of a loss of airflow.
 GROUP_THRESHOLD_SHARE = 0.6
 RELIEF_IF_HOTTER = 0.25
-RELIEF_IF_BORNE_OUT = 0.45
+RELIEF_IF_CONFIRMED = 0.45
 UNMISTAKABLE_SIGMAS = 5.0
 GROUP_SHARE_RISING = 0.7
 LONE_INLET_FACTOR = 1.5
@@ -56,11 +56,16 @@ def find_drift(
     trends: Sequence[Trend],
     surroundings: Sequence[Surroundings],
     settings: DiagnosisSettings,
+    earlier: Sequence[Sequence[Finding]],
 ) -> list[tuple[Drift | None, list[Finding]]]:
-    """For each device, in the order given."""
+    """Each device's drift and findings, in the order given. `earlier` has its open findings."""
     if not any(len(trend.days) - trend.start > MIN_BASELINE_DAYS for trend in trends):
         return [(None, []) for _ in trends]
-    table = DriftTable(places, trends, surroundings)
+    shares = (
+        _threshold_shares(earlier, of_resistance=True),
+        _threshold_shares(earlier, of_resistance=False),
+    )
+    table = DriftTable(places, trends, surroundings, *shares)
     gain = table.test_gain(settings.drift_share, own)
     inlet = table.test_level(table.inlet_k, settings.inlet_drift_k, own)
     found, steeper_groups = _resistance_drifts(table, gain, settings)
@@ -73,28 +78,36 @@ def find_drift(
     return list(zip(_drifts(table, gain, inlet, blamed, settings), findings, strict=True))
 
 
-def _resistance_drifts(
-    table: DriftTable, absolute: Verdict, settings: DiagnosisSettings
-) -> tuple[list[Drifted], Mask]:
-    least = settings.drift_share
+def _threshold_shares(earlier: Sequence[Sequence[Finding]], *, of_resistance: bool) -> Floats:
+    def is_open(findings: Sequence[Finding]) -> bool:
+        causes = (f.cause for f in findings if f.kind in ("cooling_drift", "zone_drift"))
+        return any((cause in RESISTANCE_CAUSES) == of_resistance for cause in causes)
 
-    def test(group: View, against: View) -> Verdict:
-        verdict = table.test_gain(least * GROUP_THRESHOLD_SHARE, group, against)
+    return np.array([HOLD_SHARE if is_open(findings) else 1.0 for findings in earlier])
+
+
+def _resistance_drifts(
+    table: DriftTable, absolute: RiseTest, settings: DiagnosisSettings
+) -> tuple[list[Drifted], Mask]:
+    least, share = settings.drift_share, table.gain_share
+
+    def test(group: View, against: View) -> RiseTest:
+        tested = table.test_gain(least * GROUP_THRESHOLD_SHARE, group, against)
         # Under fans, lost airflow shows partly as slope and partly as level. Both together count.
-        hotter_k = verdict.change_in(group(table.level_k) - against(table.level_k))
-        also_hotter = hotter_k >= GROUP_THRESHOLD_SHARE * settings.inlet_drift_k
-        return replace(verdict, needed=verdict.needed - also_hotter * least * RELIEF_IF_HOTTER)
+        hotter_k = tested.change_in(group(table.level_k) - against(table.level_k))
+        also_hotter = hotter_k >= share * GROUP_THRESHOLD_SHARE * settings.inlet_drift_k
+        return replace(tested, needed=tested.needed - also_hotter * least * RELIEF_IF_HOTTER)
 
     found, in_rising_group = _shared(table, test, table.gain, "airflow")
     near = table.test_gain(least, own, table.neighbours)
     hotter_k = near.change_in(table.level_k - table.neighbours(table.level_k))
-    is_hotter = hotter_k >= MIN_SHARE_HOTTER * near.rise.shift * table.rise_k
-    # Strong fans hide half of a rise from the slope. Its level then bears the slope out.
-    borne_out = hotter_k >= np.maximum(least * table.rise_k, settings.inlet_drift_k / 2)
-    near = replace(near, needed=near.needed - borne_out * least * RELIEF_IF_BORNE_OUT)
-    unmistakable = absolute.rise.sigmas >= UNMISTAKABLE_SIGMAS
+    is_hotter = hotter_k >= share * MIN_SHARE_HOTTER * near.rise.shift * table.rise_k
+    # Strong fans hide half of a rise from the slope. A higher level then confirms the slope.
+    confirmed = hotter_k >= share * np.maximum(least * table.rise_k, settings.inlet_drift_k / 2)
+    near = replace(near, needed=near.needed - confirmed * least * RELIEF_IF_CONFIRMED)
+    unmistakable = absolute.rise.sigmas >= share * UNMISTAKABLE_SIGMAS
     absolute = replace(absolute, needed=absolute.needed - unmistakable * least * RELIEF_IF_HOTTER)
-    stands_out = near.passes & is_hotter & (absolute.rise.shift > near.needed / 3)
+    stands_out = near.passes & is_hotter & (absolute.rise.shift > share * near.needed / 3)
     # With no neighbours, or with so many bad ones that the median moved, its own past must do.
     unopposed = np.isnan(near.rise.shift) | (near.moving & is_hotter)
     on_its_own = absolute.passes & unopposed & ~in_rising_group & ~stands_out
@@ -103,7 +116,7 @@ def _resistance_drifts(
 
 
 def _inlet_drifts(
-    table: DriftTable, absolute: Verdict, settings: DiagnosisSettings
+    table: DriftTable, absolute: RiseTest, settings: DiagnosisSettings
 ) -> list[Drifted]:
     of_groups = partial(table.test_level, table.level_k, settings.inlet_drift_k)
     found, _ = _shared(table, of_groups, table.level_k, "inlet")
@@ -112,19 +125,19 @@ def _inlet_drifts(
     )
     near, sensed = of_one(table.neighbours), of_one(lambda _: table.sensor_c)
     alone = np.isnan(near.rise.shift)
-    for verdict, able, scope in ((near, ~alone, "near"), (sensed, alone, "sensor")):
-        passed = able & verdict.passes & absolute.moving
+    for tested, able, scope in ((near, ~alone, "near"), (sensed, alone, "sensor")):
+        passed = able & tested.passes & absolute.moving
         # At a steady load, a warmer inlet and a higher resistance look the same.
-        told = (verdict.rise.recent & np.isfinite(verdict.days.pack(table.gain))).sum(axis=1) >= 2
-        found += _describe(table, verdict, passed & told, "position", scope)
-        found += _describe(table, verdict, passed & ~told, "unclear", scope)
+        told = (tested.rise.recent & np.isfinite(tested.days.pack(table.gain))).sum(axis=1) >= 2
+        found += _describe(table, tested, passed & told, "position", scope)
+        found += _describe(table, tested, passed & ~told, "unclear", scope)
     return found
 
 
 def _shared(
-    table: DriftTable, test: Callable[[View, View], Verdict], values: Floats, cause: str
+    table: DriftTable, test: Callable[[View, View], RiseTest], values: Floats, cause: str
 ) -> tuple[list[Drifted], Mask]:
-    """Groups that rose together, widest first; and who is in one that seems to be rising."""
+    """Finds the groups that rose together, widest first, and marks members of rising groups."""
     found: list[Drifted] = []
     claimed, suspected = np.zeros((2, len(values)), bool)
     for scope in reversed(SCOPES):
@@ -133,34 +146,37 @@ def _shared(
         if not groups or (everywhere and cause == "inlet"):
             continue
         against = np.zeros_like if everywhere else table.outside(scope)
-        verdict = test(table.within(scope), against)
+        tested = test(table.within(scope), against)
         # Rising against the others is not enough: they may have been cleaned, or cooled.
-        least = np.maximum(verdict.needed / 4, verdict.rise.shift / 3)
-        worse = verdict.change_in(table.within(scope)(values)) > least
-        shift = verdict.change_in(values - against(values))
-        rising = verdict.moving & worse & (shift >= verdict.rise.shift / 3)
-        passing, members = verdict.passes & rising, np.zeros_like(claimed)
+        least = tested.share * np.maximum(tested.needed / 4, tested.rise.shift / 3)
+        worse = tested.change_in(table.within(scope)(values)) > least
+        shift = tested.change_in(values - against(values))
+        rising = tested.moving & worse & (shift >= tested.share * tested.rise.shift / 3)
+        passing, members = tested.passes & rising, np.zeros_like(claimed)
         together = np.ones(len(values), np.intp)
         for rows in (rows[np.isfinite(shift[rows])] for rows in groups):
-            if len(rows) >= MIN_GROUP and rising[rows].mean() >= GROUP_SHARE_RISING:
+            if (
+                len(rows) >= MIN_GROUP
+                and rising[rows].mean() >= GROUP_SHARE_RISING * tested.share[rows].mean()
+            ):
                 suspected[rows] = True
                 if passing[rows].mean() >= 0.5:
                     members[rows], together[rows] = rising[rows], rising[rows].sum()
         name = "dust" if everywhere else cause
-        found += _describe(table, verdict, members & ~claimed, name, scope, together.tolist())
+        found += _describe(table, tested, members & ~claimed, name, scope, together.tolist())
         claimed |= members
     return found, suspected
 
 
 def _describe(
     table: DriftTable,
-    verdict: Verdict,
+    tested: RiseTest,
     chosen: Mask,
     cause: str,
     scope: str,
     together: Sequence[int] = (),
 ) -> list[Drifted]:
-    rise = verdict.rise
+    rise = tested.rise
     return [
         Drifted(
             row=row,
@@ -171,16 +187,16 @@ def _describe(
             rise_k=float(table.rise_k[row]),
             baseline_days=int(rise.baseline[row].sum()),
             together=together[row] if together else 1,
-            since_s=_onset_s(table, verdict, row),
+            since_s=_onset_s(table, tested, row),
         )
         for row in np.flatnonzero(chosen).tolist()
     ]
 
 
-def _onset_s(table: DriftTable, verdict: Verdict, row: int) -> float:
+def _onset_s(table: DriftTable, tested: RiseTest, row: int) -> float:
     """The first of the latest run of raised days."""
-    values, columns = verdict.values[row], verdict.days.columns[row]
-    calm_below = values[columns[verdict.rise.baseline[row]]].mean() + verdict.rise.shift[row] / 2
+    values, columns = tested.values[row], tested.days.columns[row]
+    calm_below = values[columns[tested.rise.baseline[row]]].mean() + tested.rise.shift[row] / 2
     trend = table.trends[row]
     on_its_days = values[table.days.searchsorted(trend.days)]
     known = np.flatnonzero(np.isfinite(on_its_days))
@@ -189,7 +205,11 @@ def _onset_s(table: DriftTable, verdict: Verdict, row: int) -> float:
 
 
 def _drifts(
-    table: DriftTable, gain: Verdict, inlet: Verdict, blamed: set[int], settings: DiagnosisSettings
+    table: DriftTable,
+    gain: RiseTest,
+    inlet: RiseTest,
+    blamed: set[int],
+    settings: DiagnosisSettings,
 ) -> list[Drift | None]:
     days = table.level_days
     gains, level_k = np.expm1(_latest(table.gain_days, table.gain)), _latest(days, table.level_k)

@@ -6,11 +6,12 @@ event is compared only with the backend's earliest events at a like load.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from dataclasses import dataclass
 
 import numpy as np
 
+from thermoledger.diagnosis.findings import HOLD_SHARE
 from thermoledger.model.events import Event
 from thermoledger.model.series import Floats
 
@@ -21,6 +22,7 @@ RECENT_S = 3 * DAY_S
 MIN_HISTORY_S = 7 * DAY_S
 MIN_MATCHED_EVENTS = 6
 MIN_NEIGHBOURS = 3
+SIGMAS = 3.0
 MAX_EVENTS_COMPARED = 700  # Several routers may report the same backend.
 # Loads are alike within these factors; a line through the neighbours takes out what remains.
 LIKE_LOAD = np.log([1.2, 1.3])
@@ -36,9 +38,12 @@ class LatencyDrift:
 
 
 def latency_drifts(
-    events: Iterable[Event], now_s: float, threshold: float = 0.05
+    events: Iterable[Event], now_s: float, threshold: float = 0.05, open_ids: Set[str] = frozenset()
 ) -> list[LatencyDrift]:
-    """The backends whose last three days are slower than their first by `threshold` or more."""
+    """The backends whose last three days are slower than their first by `threshold` or more.
+
+    `open_ids` are the GPUs that already have this finding. Their backends need less to keep it.
+    """
     # Another model or another GPU starts a new history. Whole replies include their prefill, so
     # they have a code, and a history, of their own.
     histories: dict[tuple[str, tuple[str, ...], str], list[list[float]]] = defaultdict(list)
@@ -50,14 +55,17 @@ def latency_drifts(
             histories[key].append([event.time_s, *numbers])
     drifts: dict[tuple[str, tuple[str, ...]], LatencyDrift] = {}
     for (subject, device_ids, _), rows in sorted(histories.items()):
-        found = _slowdown(np.array(sorted(rows)), now_s, threshold)
+        share = 1.0 if open_ids.isdisjoint(device_ids) else HOLD_SHARE
+        found = _slowdown(np.array(sorted(rows)), now_s, share * threshold, share * SIGMAS)
         if found:
             drift = LatencyDrift(subject, device_ids, _reason(subject, found), found)
             drifts.setdefault((subject, device_ids), drift)
     return list(drifts.values())
 
 
-def _slowdown(rows: Floats, now_s: float, threshold: float) -> dict[str, float] | None:
+def _slowdown(
+    rows: Floats, now_s: float, threshold: float, sigmas: float
+) -> dict[str, float] | None:
     time_s = rows[:, 0]
     history_s = now_s - time_s[0]
     if history_s < MIN_HISTORY_S:
@@ -74,7 +82,7 @@ def _slowdown(rows: Floats, now_s: float, threshold: float) -> dict[str, float] 
     slowdown = float(np.median(excess))
     if slowdown < threshold or not _persists(recent[:, 0], excess, threshold):
         return None
-    if slowdown < 3 * _standard_error(excess, len(baseline)):
+    if slowdown < sigmas * _standard_error(excess, len(baseline)):
         return None
     usual_ms = float(np.median(expected_ms))
     return {

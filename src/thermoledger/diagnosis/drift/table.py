@@ -38,22 +38,23 @@ class Surroundings:
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
-    """By device."""
+class RiseTest:
+    """A measured rise and the size that it must reach, by device."""
 
     rise: Rise
     needed: Floats  # the shift that counts, after allowances
     days: Days
     values: Floats  # what was tested, by (device, day)
+    share: Floats  # of each threshold that must be reached: under 1 where the finding is open
 
     @property
     def moving(self) -> Mask:
-        return (self.rise.shift >= self.needed / 2) & (self.rise.lasting > 0)
+        return (self.rise.shift >= self.share * self.needed / 2) & (self.rise.lasting > 0)
 
     @property
     def passes(self) -> Mask:
-        rise, needed = self.rise, self.needed
-        return (rise.shift >= needed) & (rise.sigmas >= SIGMAS) & (rise.lasting >= needed / 2)
+        rise, needed, sigmas = self.rise, self.share * self.needed, self.share * SIGMAS
+        return (rise.shift >= needed) & (rise.sigmas >= sigmas) & (rise.lasting >= needed / 2)
 
     def change_in(self, values: Floats) -> Floats:
         """How another figure moved between the same days."""
@@ -65,11 +66,18 @@ def own(values: Floats) -> Floats:
 
 
 class DriftTable:
-    """Its figures are by (device, day), with NaN for unknown."""
+    """The fleet's trends side by side. Figures are by (device, day), with NaN for unknown."""
 
     def __init__(
-        self, places: Sequence[Place], trends: Sequence[Trend], surroundings: Sequence[Surroundings]
+        self,
+        places: Sequence[Place],
+        trends: Sequence[Trend],
+        surroundings: Sequence[Surroundings],
+        gain_share: Floats,
+        level_share: Floats,
     ) -> None:
+        """The shares are each device's hysteresis, for its resistance and for its level."""
+        self.gain_share, self.level_share = gain_share, level_share
         days = np.array(sorted({day for trend in trends for day in trend.days.tolist()}))
         # Single precision halves the memory that a large fleet takes.
         table: Floats = np.full((9, len(trends), len(days)), np.nan, np.float32)
@@ -131,7 +139,7 @@ class DriftTable:
 
         return view
 
-    def test_gain(self, least: float, subject: View, against: View = np.zeros_like) -> Verdict:
+    def test_gain(self, least: float, subject: View, against: View = np.zeros_like) -> RiseTest:
         """Whether the resistance has risen by the share `least`, beyond room and fans."""
         days, gain = self.gain_days, subject(self.gain) - against(self.gain)
         doubts = [days.pack(subject(doubt)) for doubt in self._doubts]
@@ -148,17 +156,17 @@ class DriftTable:
         if subject is not own:
             lighter = -rise.change_in(days.pack(subject(self.load) - against(self.load)))
             allowance += GAIN_PER_LIGHTER_LOAD * np.nan_to_num(lighter).clip(min=0)
-        return Verdict(rise, np.log1p(least) + allowance, days, gain)
+        return RiseTest(rise, np.log1p(least) + allowance, days, gain, self.gain_share)
 
     def test_level(
         self, values_k: Floats, least_k: float, subject: View, against: View = np.zeros_like
-    ) -> Verdict:
+    ) -> RiseTest:
         days, inlet_k = self.level_days, subject(values_k) - against(values_k)
         doubts = [days.pack(subject(doubt)) * self.rise_k[:, None] for doubt in self._doubts]
         rise = find_rise(days.pack(inlet_k), days, doubts, LEVEL_NOISE_K, least_k)
         # Fans never slow down because an inlet is warmer, so any drop is the better explanation.
         for_fan_k = GAIN_PER_FAN * self.fan_drop(rise, days, subject) * self.rise_k
-        return Verdict(rise, least_k + for_fan_k, days, inlet_k)
+        return RiseTest(rise, least_k + for_fan_k, days, inlet_k, self.level_share)
 
     def fan_drop(self, rise: Rise, days: Days, subject: View = own) -> Floats:
         """How much slower its fans turn, as a log ratio; 0 if they are faster or unknown."""

@@ -1,4 +1,4 @@
-"""A drift as a finding."""
+"""Puts a drift into the words of a finding."""
 
 import math
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from thermoledger.diagnosis.findings import Confidence, Finding, evidence
 from thermoledger.diagnosis.peers.places import Place
 
+RESISTANCE_CAUSES = ("paste", "airflow", "dust")
 _NEXT_STEPS = {
     "paste": "Inspect its thermal paste and the mounting of its heatsink or cold plate.",
     "airflow": "Clear the filters and heatsinks there, and check its fans or coolant flow.",
@@ -31,7 +32,7 @@ class Drifted:
 
 
 def drift_finding(drifted: Drifted, place: Place) -> Finding:
-    of_resistance = drifted.cause in ("paste", "airflow", "dust")
+    of_resistance = drifted.cause in RESISTANCE_CAUSES
     change = math.expm1(drifted.shift) if of_resistance else None
     hotter_k = drifted.shift if change is None else change * drifted.rise_k
     return Finding(

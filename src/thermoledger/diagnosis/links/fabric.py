@@ -7,11 +7,12 @@ import msgspec
 import numpy as np
 
 from thermoledger.diagnosis.daily.observation import Observation
-from thermoledger.diagnosis.findings import Finding, brief, evidence
+from thermoledger.diagnosis.findings import brief
 from thermoledger.model.series import Floats
 
 MIN_WATCHED_S = 3600.0
 MIN_DAYS = 6
+LATEST_DAYS = 3
 WINDOWS_DAYS = (7, 14, 30, 90)
 # A GPU has up to 54 counters, each tested daily in four windows, so one test must be strict.
 SIGMAS = 4.2
@@ -30,6 +31,16 @@ class Link(msgspec.Struct, frozen=True):
     per_hour: float
     earlier_per_hour: float | None
     rising: bool
+
+
+class LinkTrend(msgspec.Struct, frozen=True):
+    """A link's rates, with the window of days that shows a rise most surely."""
+
+    link: Link
+    sigmas: float
+    days: int
+    since_s: float
+    latest_per_hour: float  # over its last few days
 
 
 class LinkHistory(msgspec.Struct, frozen=True):
@@ -67,20 +78,19 @@ def errors_per_hour(observations: Sequence[Observation]) -> float | None:
     return errors * 3600 / watched_s if watched_s >= MIN_WATCHED_S else None
 
 
-def link_trends(observations: Sequence[Observation]) -> tuple[list[Link], list[Finding]]:
+def link_trends(observations: Sequence[Observation]) -> list[LinkTrend]:
     days = [o for o in observations[-WINDOWS_DAYS[-1] :] if o.links_s >= MIN_WATCHED_S]
     day, hours = np.array([o.day for o in days], float), np.array([o.links_s / 3600 for o in days])
-    links, findings = [], []
+    trends = []
     for channel in sorted({channel for o in days for channel in o.link_errors}):
         errors = np.array([o.link_errors.get(channel, 0) for o in days])
         name, counter = _link_and_counter(channel)
         length, sigmas = _strongest_rise(day, errors, hours, MIN_ERRORS[counter])
         earlier, recent = _rates(errors[-length:], hours[-length:])
         link = Link(name, counter, brief(recent), earlier and brief(earlier), sigmas >= SIGMAS)
-        links.append(link)
-        if link.rising:
-            findings.append(_finding(link, sigmas, length, days[-length].first_s))
-    return links, findings
+        latest = float(errors[-LATEST_DAYS:].sum() / hours[-LATEST_DAYS:].sum())
+        trends.append(LinkTrend(link, sigmas, length, days[-length].first_s, latest))
+    return trends
 
 
 def relations(errors: Sequence[float], histories: Mapping[str, Sequence[float]]) -> list[Relation]:
@@ -119,10 +129,10 @@ def _strongest_rise(day: Floats, errors: Floats, hours: Floats, least: int) -> t
         if recent < MIN_GROWTH * (earlier or 0) or errors[-(length // 3) :].sum() < least:
             continue
         sigmas = _slope_sigmas(day[-length:], log_rate[-length:])
-        # A link that breaks overnight has no slope to speak of: two days tower over all before.
+        # A link that breaks overnight has no slope to speak of: two days far exceed all before.
         if errors[-2:].min() >= least and length > 6:
-            towering = log_rate[-2:].min() - log_rate[-length:-2].max() >= math.log(JUMP_GROWTH)
-            sigmas = max(sigmas, SIGMAS) if towering else sigmas
+            jumped = log_rate[-2:].min() - log_rate[-length:-2].max() >= math.log(JUMP_GROWTH)
+            sigmas = max(sigmas, SIGMAS) if jumped else sigmas
         if sigmas > best[1]:
             best = length, sigmas
     return best
@@ -141,23 +151,3 @@ def _slope_sigmas(day: Floats, values: Floats) -> float:
 def _ranks(values: Sequence[float]) -> Floats:
     ordered = np.sort(values)
     return (ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right")) / 2
-
-
-def _finding(link: Link, sigmas: float, days: int, since_s: float) -> Finding:
-    where = "its NVLinks" if link.link is None else f"NVLink {link.link}"
-    return Finding(
-        kind="fabric_drift",
-        cause=link.counter,
-        reason=f"On {where}, {COUNTER_WORDS[link.counter]} rose from "
-        f"{link.earlier_per_hour:.3g} to {link.per_hour:.4g} an hour over {days} days.",
-        confidence="high" if sigmas >= 6 else "medium",
-        next_step="Unless its traffic grew as much, drain it at a convenient time, run the NVLink "
-        "diagnostics, and reseat or replace the connector or cable.",
-        evidence=evidence(
-            per_hour=link.per_hour,
-            earlier_per_hour=link.earlier_per_hour,
-            days=days,
-            standard_errors=sigmas,
-        ),
-        since_s=since_s,
-    )

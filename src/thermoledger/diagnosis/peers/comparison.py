@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from thermoledger.diagnosis.daily.observation import DAY_S, Observation
-from thermoledger.diagnosis.findings import Confidence, Finding, evidence
+from thermoledger.diagnosis.findings import Confidence, Finding, evidence, threshold_share
 from thermoledger.diagnosis.peers.places import SCOPES, Place, grouped, groups_in
 from thermoledger.diagnosis.thermal.grid import middle
 from thermoledger.model.series import Floats
@@ -89,23 +89,29 @@ def operating_of(observations: Sequence[Observation]) -> Operating | None:
 
 
 def compare_peers(
-    places: Sequence[Place], operating: dict[int, Operating], threshold_k: float
+    places: Sequence[Place],
+    operating: dict[int, Operating],
+    threshold_k: float,
+    earlier: Sequence[Sequence[Finding]],
 ) -> Comparison:
     found = Comparison({}, {}, {})
     # By index, not by device, so that a swapped GPU counts once.
     slots = {(p.device.host, p.device.index) for p in places if p.device.kind == "gpu"}
     host_sizes = Counter(host for host, _ in slots)
     for rows in grouped(operating, lambda row: places[row].device.name or "").values():
-        _Model(places, operating, host_sizes, threshold_k, found).compare(rows)
+        _ModelGroup(places, operating, host_sizes, threshold_k, earlier, found).compare(rows)
     return found
 
 
 @dataclass(frozen=True, slots=True)
-class _Model:
+class _ModelGroup:
+    """Compares the GPUs of one model, and adds the results to `found`."""
+
     places: Sequence[Place]
     operating: dict[int, Operating]
     host_sizes: Mapping[str | None, int]
     threshold_k: float
+    earlier: Sequence[Sequence[Finding]]
     found: Comparison
 
     def compare(self, rows: list[int]) -> None:
@@ -121,7 +127,8 @@ class _Model:
         if unusual_k:
             least_k = max(least_k, SIGMAS * _spread(np.array(list(unusual_k.values()))))
         for row in compared:
-            if unusual_k[row] >= least_k if row in unusual_k else row in clear:
+            share = threshold_share(self.earlier[row], "hot_peer", "device")
+            if unusual_k[row] >= share * least_k if row in unusual_k else row in clear:
                 self.found.findings[row] = self._hot_device(row, unusual_k.get(row))
         self._across_hosts(rows)
 
@@ -135,7 +142,7 @@ class _Model:
         return grouped(rows, slot_of).values()
 
     def _matched(self, rows: list[int]) -> tuple[list[int], float, Floats]:
-        """Those that ran at the highest power which most of them share, and how hot."""
+        """Picks the highest power that most GPUs share. Returns their rows, it, and their heat."""
         latest_s = middle(np.array([self.operating[row].last_s for row in rows]))
         rows = [r for r in rows if abs(self.operating[r].last_s - latest_s) <= RECENT_DAYS * DAY_S]
         if not rows:
@@ -161,12 +168,12 @@ class _Model:
         if len(rows) < (2 if scope == "fleet" else MIN_GROUP):
             return set()
         clear = set()
-        for row, (offset_k, is_clear) in zip(rows, _offsets(die_c, self.threshold_k), strict=True):
+        for row, (offset_k, excess) in zip(rows, _offsets(die_c, self.threshold_k), strict=True):
             if row not in self.found.peers:
                 self.found.peers[row] = Peers(
                     round(offset_k, 1), round(power_w), len(rows) - 1, scope
                 )
-                if is_clear:
+                if excess >= threshold_share(self.earlier[row], "hot_peer", "device"):
                     clear.add(row)
         return clear
 
@@ -176,7 +183,9 @@ class _Model:
         in_hosts = (row for row in rows if peers[row].scope == "host")
         for slot in self._slots(in_hosts):
             if len(slot) >= MIN_GROUP:
-                offsets = _offsets(np.array([peers[row].offset_k for row in slot]), 0)
+                offsets = _offsets(
+                    np.array([peers[row].offset_k for row in slot]), self.threshold_k
+                )
                 for row, (offset_k, _) in zip(slot, offsets, strict=True):
                     unusual_k[row] = offset_k
         return unusual_k
@@ -192,16 +201,19 @@ class _Model:
         if len(hosts) < 2:
             return
         for slot in self._slots(rows):
-            offsets = _offsets(np.array([offset_k[row] for row in slot]), 0) if slot[1:] else []
+            offsets = (
+                _offsets(np.array([offset_k[row] for row in slot]), self.threshold_k)
+                if slot[1:]
+                else []
+            )
             for row, (slot_k, _) in zip(slot, offsets, strict=False):
                 peers[row].slot_offset_k = round(slot_k, 1)
         hosts_k = np.array([middle(np.array([offset_k[row] for row in host])) for host in hosts])
-        for host, (host_k, is_clear) in zip(
-            hosts, _offsets(hosts_k, self.threshold_k), strict=True
-        ):
+        for host, (host_k, excess) in zip(hosts, _offsets(hosts_k, self.threshold_k), strict=True):
             for row in host:
                 peers[row].position_offset_k = round(host_k, 1)
-                if is_clear and len(hosts) >= MIN_HOSTS:
+                share = threshold_share(self.earlier[row], "hot_peer", "host")
+                if excess >= share and len(hosts) >= MIN_HOSTS:
                     finding = _hot_host(host_k, power_w, len(hosts) - 1, self._confidence(row))
                     self.found.findings.setdefault(row, finding)
 
@@ -247,8 +259,11 @@ def _hot_host(offset_k: float, power_w: float, others: int, confidence: Confiden
     )
 
 
-def _offsets(values: Floats, threshold_k: float) -> list[tuple[float, bool]]:
-    """Each value less the median of the others, and whether it stands clear of them."""
+def _offsets(values: Floats, threshold_k: float) -> list[tuple[float, float]]:
+    """Each value less the median of the others, and what share of the threshold that reaches.
+
+    The share is lower for a value that does not also stand clear of the warm ones.
+    """
     count = len(values)
     order = values.argsort()
     ordered, rank = values[order], order.argsort()
@@ -260,8 +275,8 @@ def _offsets(values: Floats, threshold_k: float) -> list[tuple[float, bool]]:
     above_warm = values - of_others(3 * (count - 2) // 4 if count > 4 else count - 2)
     if count > _SMALL_GROUP:
         threshold_k = max(threshold_k, SIGMAS * _spread(values))
-    clear = (offsets >= threshold_k) & (above_warm >= CLEAR_OF_WARM_SHARE * threshold_k)
-    return list(zip(offsets.tolist(), (clear & (count >= MIN_GROUP)).tolist(), strict=True))
+    excess = np.minimum(offsets, above_warm / CLEAR_OF_WARM_SHARE) / threshold_k
+    return list(zip(offsets.tolist(), (excess * (count >= MIN_GROUP)).tolist(), strict=True))
 
 
 def _spread(values: Floats) -> float:

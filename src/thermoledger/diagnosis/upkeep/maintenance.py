@@ -8,7 +8,7 @@ import numpy as np
 
 from thermoledger.diagnosis.daily.observation import DAY_S, Observation
 from thermoledger.diagnosis.drift.trend import trend_of
-from thermoledger.diagnosis.findings import Finding, brief
+from thermoledger.diagnosis.findings import Finding, brief, matching
 from thermoledger.diagnosis.settings import DiagnosisSettings
 from thermoledger.diagnosis.thermal.grid import Mask
 from thermoledger.model.series import Floats
@@ -21,15 +21,6 @@ JOB_WORDS = {
     "audit": "coolant and fan audit",
 }
 GAIN_DAYS = 3
-_JOB_FOR: dict[tuple[str, str], JobName] = {
-    ("cooling_drift", "paste"): "paste",
-    ("cooling_drift", "position"): "audit",
-    ("zone_drift", "airflow"): "dust",
-    ("zone_drift", "dust"): "dust",
-    ("zone_drift", "inlet"): "audit",
-    ("hot_peer", "device"): "paste",
-    ("hot_peer", "host"): "audit",
-}
 
 
 class Job(msgspec.Struct, frozen=True):
@@ -63,12 +54,14 @@ class Due(msgspec.Struct, frozen=True):
     reason: str
 
 
-def jobs_called_for(findings: Iterable[Finding]) -> list[Finding]:
-    """One `maintenance_due` for each job that a finding of some confidence calls for."""
+def jobs_called_for(
+    calls: Iterable[tuple[Finding, JobName]], earlier: Sequence[Finding]
+) -> list[Finding]:
+    """One `maintenance_due` for each job. A finding of low confidence only keeps one open."""
     called: dict[JobName, Finding] = {}
-    for finding in findings:
-        job = _JOB_FOR.get((finding.kind, finding.cause))
-        if job and job not in called and finding.confidence != "low":
+    for finding, job in calls:
+        is_enough = finding.confidence != "low" or matching(earlier, "maintenance_due", job)
+        if is_enough and job not in called:
             called[job] = msgspec.structs.replace(
                 finding,
                 kind="maintenance_due",

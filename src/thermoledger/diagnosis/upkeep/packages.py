@@ -6,6 +6,7 @@ are expected to survive, so a budget is a qualification-equivalent exposure, not
 
 import re
 from collections.abc import Sequence
+from functools import cached_property
 
 import msgspec
 
@@ -17,7 +18,7 @@ _CONDITION_G = "JESD47, JESD22-A104 condition G (unverified)"
 _CONDITION_J = "JESD47, JESD22-A104 condition J (unverified)"
 
 
-class Package(msgspec.Struct, frozen=True):
+class Package(msgspec.Struct, frozen=True, dict=True):
     name: str
     models: tuple[str, ...]  # words of a device's name
     test_cycles: float
@@ -26,13 +27,13 @@ class Package(msgspec.Struct, frozen=True):
     source: str
     has_hbm: bool | None = None
 
-    @property
+    @cached_property
     def budget_cycles(self) -> float:
         """The test in 40↔80 °C cycles, by the law that the ledger counts with."""
         range_k = self.test_high_c - self.test_low_c
         return self.test_cycles * float(reference_cycles(range_k, self.test_high_c))
 
-    @property
+    @cached_property
     def cautious_budget_cycles(self) -> float:
         """The same by plain Coffin-Manson, which credits a harsh test far less."""
         ranges = (self.test_high_c - self.test_low_c) / REFERENCE_RANGE_K

@@ -7,12 +7,14 @@ import msgspec
 from thermoledger.diagnosis.daily.digest import Digest, digest, thinned
 from thermoledger.diagnosis.daily.observation import Observation
 from thermoledger.diagnosis.drift.latency import LOOKBACK_S, LatencyDrift, latency_drifts
-from thermoledger.diagnosis.faults.presence import Seen
 from thermoledger.diagnosis.fleet import FleetDiagnosis, diagnose
+from thermoledger.diagnosis.presence import Seen
+from thermoledger.diagnosis.survey import FindingsById, Survey
 from thermoledger.diagnosis.upkeep.maintenance import Job
 from thermoledger.history.figures import Figures
 from thermoledger.ledger.diagnosis.days import day_of, observations_at
 from thermoledger.ledger.diagnosis.inputs import Setup, subject_of
+from thermoledger.ledger.diagnosis.stored import load_diagnosis
 from thermoledger.ledger.ledger import Ledger
 from thermoledger.ledger.records.maintenance import done_jobs, jobs_by_device
 from thermoledger.model import channels
@@ -57,7 +59,17 @@ def diagnose_ledger(
         if (seen := seen_in(own := figures[k.device.id], heard_s, k.device.id in sampled))
     ]
     slowdowns = _stored_slowdowns(ledger, at_s)
-    return diagnose(subjects, at_s, setup.settings, setup.topology, jobs, slowdowns)
+    earlier = _open_findings(ledger, known, at_s)
+    return diagnose(
+        Survey(subjects, at_s, setup.settings, setup.topology, earlier, slowdowns), jobs
+    )
+
+
+def _open_findings(ledger: Ledger, known: Sequence[KnownDevice], at_s: float) -> FindingsById:
+    """The server's stored findings, unless they rest on readings later than `at_s`."""
+    stored = load_diagnosis(ledger)
+    last_s = max((found.last_s for found in known), default=0.0)
+    return stored.fleet.findings() if stored and at_s >= min(stored.at_s, last_s) else {}
 
 
 def digest_of(

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 import msgspec
 
 from thermoledger.diagnosis.daily.digest import Digest
-from thermoledger.diagnosis.faults.presence import Seen
-from thermoledger.diagnosis.fleet import FleetDiagnosis, Subject
+from thermoledger.diagnosis.fleet import FleetDiagnosis
+from thermoledger.diagnosis.presence import Seen
 from thermoledger.diagnosis.settings import DiagnosisSettings
+from thermoledger.diagnosis.survey import Subject
 from thermoledger.diagnosis.upkeep.fatigue import MIN_RATE_S, Usage
 from thermoledger.history.figures import Figures
 from thermoledger.model import channels

@@ -7,8 +7,9 @@ from dataclasses import replace
 from thermoledger.diagnosis.daily.days import DayObserver
 from thermoledger.diagnosis.daily.digest import digest
 from thermoledger.diagnosis.daily.observation import Observation
-from thermoledger.diagnosis.faults.presence import Seen
-from thermoledger.diagnosis.fleet import Subject, diagnose
+from thermoledger.diagnosis.fleet import diagnose
+from thermoledger.diagnosis.presence import Seen
+from thermoledger.diagnosis.survey import Subject, Survey
 from thermoledger.history.figures import Figures, device_figures, fleet_figures
 from thermoledger.history.periods import Period
 from thermoledger.history.summary import Summary, extend
@@ -51,7 +52,7 @@ def report_on(
         if summaries[key]:
             subjects.append(_subject(device, own, summaries[key], observed.get(key), thresholds))
     end_s = max((subject.seen.last_s for subject in subjects), default=0.0)
-    diagnosis = diagnose(subjects, end_s, setup.settings, setup.topology)
+    diagnosis = diagnose(Survey(subjects, end_s, setup.settings, setup.topology))
     return fleet_figures(with_diagnosis(figures, diagnosis)) | fleet_fields(diagnosis)
 
 

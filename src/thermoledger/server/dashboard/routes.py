@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, FastAPI, HTTPException, Query, Request, Response
 
-from thermoledger.diagnosis.findings import KINDS
+from thermoledger.diagnosis.kinds import KINDS
 from thermoledger.history.figures import Figures
 from thermoledger.ledger.records.cooldowns import load_cooldowns
 from thermoledger.model.devices import host_device

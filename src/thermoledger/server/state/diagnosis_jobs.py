@@ -11,7 +11,8 @@ import msgspec
 from thermoledger.diagnosis.daily.digest import Digest
 from thermoledger.diagnosis.daily.observation import Observation
 from thermoledger.diagnosis.drift.latency import LatencyDrift
-from thermoledger.diagnosis.fleet import Compared, FleetDiagnosis, Subject, compare, diagnose
+from thermoledger.diagnosis.fleet import Compared, FleetDiagnosis, compare, diagnose
+from thermoledger.diagnosis.survey import Subject, Survey
 from thermoledger.diagnosis.upkeep.maintenance import Job
 from thermoledger.history.figures import Figures
 from thermoledger.ledger.diagnosis import fleet as diagnosis
@@ -136,15 +137,14 @@ class Diagnoser:
                     hurried = True
             settings, topology = self._setup.settings, self._setup.topology
             subjects, comparing_s = self._subjects(now_s), 0.0
+            survey = Survey(subjects, now_s, settings, topology, None, self._slowdowns)
             if hurried or time.monotonic() >= self._compared_due_s:
                 comparing_s = -time.thread_time()
-                self._compared = compare(subjects, settings, topology)
+                self._compared = compare(survey)
                 comparing_s += time.thread_time()
                 self._comparing_s = comparing_s
                 self._compared_due_s = _due_s(comparing_s, _LONGEST_COMPARING_PAUSE_S)
-            self._publish(
-                diagnose(subjects, now_s, settings, topology, jobs, self._slowdowns, self._compared)
-            )
+            self._publish(diagnose(survey, jobs, self._compared))
             rest_s = time.thread_time() - started_s - comparing_s
             self._cost_s = rest_s + self._comparing_s
             self._due_s = _due_s(rest_s, _LONGEST_PAUSE_S)

@@ -1,1 +1,0 @@
-"""Faults that show in one device's own readings."""
