@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from thermoledger.diagnosis.kinds import FINDING_KINDS
 from thermoledger.model import channels
 from thermoledger.model.errors import ThermoledgerError
 
@@ -21,7 +22,13 @@ def read_assets() -> dict[str, str]:
     library = [_chart_library_dir() / name for name in (CHART_SCRIPT, CHART_STYLE)]
     own = sorted(path for path in STATIC_DIR.iterdir() if path.is_file())
     files = {path.name: path.read_text(encoding="utf-8") for path in (*own, *library)}
-    return files | {"channels.js": _channels_module()}
+    return files | {"channels.js": _channels_module(), "findings.js": _findings_module()}
+
+
+def _findings_module() -> str:
+    """The titles in the table of finding kinds, as the pages' scripts import them."""
+    titles = {name: kind.title for name, kind in FINDING_KINDS.items()}
+    return f"export const FINDING_WORDS = {json.dumps(titles)};\n"
 
 
 def _channels_module() -> str:

@@ -1,6 +1,7 @@
 // Numbers, times and names as people read them. A dash is unknown.
 
 import { CHANNEL_WORDS } from "./channels.js";
+import { FINDING_WORDS } from "./findings.js";
 
 export const UNKNOWN = "–";
 export const HOUR_S = 3600;
@@ -8,11 +9,9 @@ export const DAY_S = 86400;
 
 const WORDS = {
   ...CHANNEL_WORDS,
+  ...FINDING_WORDS,
   hbm: "HBM stacks",
   nvlink_connectors: "NVLink connectors",
-  missing: "Missing",
-  hot_peer: "Hotter than peers",
-  fabric_drift: "Link errors rising",
   dust: "Dust clearance",
   paste: "Paste inspection",
   audit: "Coolant and fan audit",
