@@ -27,6 +27,7 @@ def test_crashes_between_flushes_and_folds_lose_and_repeat_nothing(open_test_led
     for turn, first in enumerate(range(0, len(readings), 170)):
         ledger = open_test_ledger()
         recorder = Recorder(ledger)
+        recorder.replay()
         recorder.record("test", readings[first : first + 170], 5.0)
         recorder.flush()
         if turn % 3 == 0:
@@ -48,6 +49,7 @@ def test_a_spike_of_800_ms_survives_thinning(ledger):
     recorder.record(
         "test", readings_of(series_of(MIDNIGHT_S + np.arange(600) / 10, die=die_c)), 0.1
     )
+    recorder.seal()
     assert ledger.pending.value_count == 62
     recorder.fold()
     figures = lifetime(ledger)
@@ -62,7 +64,10 @@ def test_a_second_source_adds_its_own_sensors_and_takes_over_when_the_first_dies
             recorder.record("nvml", [Reading(GPU, MIDNIGHT_S + second, {"die": 60})], 5)
         recorder.record("bmc", [Reading(GPU, MIDNIGHT_S + second + 1, {"die": 66, "vrm": 70})], 5)
         if second == 50:
-            assert recorder.latest[GPU.id].values == {"die": 60, "vrm": 70}
+            assert recorder.sources_of(GPU.id) == {"nvml", "bmc"}
+    recorder.seal()
+    assert recorder.sources_of(GPU.id) == {"bmc"}
+    assert (recorder.devices_of("nvml"), recorder.devices_of("bmc")) == (set(), {GPU.id})
     figures = lifetime(ledger)
     assert (figures["sensors.die.cycles"], figures["sensors.die.peak_c"]) == (0.5, 66)
     assert figures["sensors.vrm.covered_s"] == 195
@@ -111,4 +116,113 @@ def test_readings_spool_while_the_database_is_away_beyond_what_memory_holds(tmp_
             restarted = Recorder(ledger, "server", spool)
             restarted.drain_spool()
             restarted.fold()
+            assert ledger.revised_since(0)[0] == {GPU.id}
             assert lifetime(ledger) == like_one_pass(whole)
+
+
+def listening(recorder):
+    """The (time, die temperature) pairs that the recorder's listeners get, in their order."""
+    heard = []
+
+    def listen(batches):
+        for batch in batches:
+            die_c = batch.values[:, batch.channels.index("die")]
+            heard.extend(zip(batch.time_s.tolist(), die_c.tolist(), strict=True))
+
+    recorder.listeners.append(listen)
+    return heard
+
+
+def test_listeners_get_readings_in_order_whatever_their_channels_and_again_after_a_restart(
+    open_test_ledger,
+):
+    readings = [
+        Reading(GPU, MIDNIGHT_S + n, {"die": 60.0004 + n} | ({"power_w": 1.0} if n % 3 else {}))
+        for n in range(20)
+    ]
+    expected = [(MIDNIGHT_S + n, 60 + n) for n in range(20)]
+    recorder = Recorder(open_test_ledger())
+    heard = listening(recorder)
+    recorder.record("test", readings, 1)
+    recorder.flush()
+    assert heard == expected
+    ledger = open_test_ledger()
+    restarted = Recorder(ledger)
+    heard = listening(restarted)
+    restarted.replay()
+    assert (heard, restarted.positions) == (expected, recorder.positions)
+    tracks = ledger.pending.series(GPU.id).tracks
+    assert (tracks["die"].values.tolist(), len(tracks["power_w"])) == (list(range(60, 80)), 13)
+
+
+@pytest.mark.parametrize("stopped_after", [None, 1])
+def test_readings_past_the_cap_on_memory_are_folded_from_the_journal(
+    ledger, monkeypatch, stopped_after
+):
+    monkeypatch.setattr("thermoledger.ledger.recording.recorder.MAX_PENDING_VALUES", 300)
+    monkeypatch.setattr("thermoledger.ledger.recording.recorder._VALUES_PER_DRAIN", 1000)
+    whole = wandering(1)
+    readings = readings_of(whole)
+    recorder = Recorder(ledger)
+    recorder.replay()
+    for first in range(0, len(readings), 60):
+        recorder.record("test", readings[first : first + 60], 5.0)
+        recorder.flush()
+    assert "wait on disk" in recorder.problem
+    if stopped_after:
+        turns = iter([True] * stopped_after)
+        recorder.fold(lambda _: next(turns, False))
+    recorder.fold()
+    assert (recorder.problem, recorder.dropped_readings) == (None, 0)
+    assert lifetime(ledger) == like_one_pass(whole)
+
+
+def test_another_servers_readings_are_held_until_it_has_folded_them(open_test_ledger):
+    whole = wandering(1)
+    readings = readings_of(whole)
+    ledger = open_test_ledger()
+    ours, theirs = Recorder(ledger, "ours"), Recorder(open_test_ledger(), "theirs")
+    heard = listening(ours)
+    theirs.record("test", readings[:400], 5.0)
+    theirs.flush()
+    ours.hear()
+    ours.fold()
+    assert (len(heard), open_test_ledger().devices()) == (400, [])
+    theirs.fold()
+    theirs.record("test", readings[400:], 5.0)
+    theirs.flush()
+    ours.hear()
+    assert len(ledger.pending.series(GPU.id).tracks["die"]) == len(readings) - 400
+    assert lifetime(ledger) == like_one_pass(whole)
+    assert ledger.revised_since(0) == (set(), 0)
+
+    theirs.record("test", [Reading(GPU, whole.last_s + 5, {"die": 70})], 5.0)
+    theirs.fold()  # before we could hear it
+    ours.hear()
+    assert (ledger.pending.value_count, ledger.revised_since(0)[0]) == (0, {GPU.id})
+
+
+def test_an_import_by_another_process_is_a_revision_and_a_repeat_is_not(open_test_ledger):
+    ledger = open_test_ledger()
+    open_test_ledger().add(wandering(1))
+    revised, token = ledger.revised_since(0)
+    assert revised == {GPU.id}
+    open_test_ledger().add(wandering(1))
+    assert ledger.revised_since(token) == (set(), token)
+    open_test_ledger().add(wandering(2))
+    assert ledger.revised_since(token)[0] == {GPU.id}
+
+
+@pytest.mark.parametrize(
+    "counts", [[1e17] * 3, [0, 1e17, 9e18], [5e15, 1, 5e15], [2147483.647, 2147483.649, 3e12]]
+)
+def test_very_large_counters_come_back_as_they_were(open_test_ledger, counts):
+    ledger = open_test_ledger()
+    recorder = Recorder(ledger)
+    for n, count in enumerate(counts):
+        recorder.record("test", [Reading(GPU, MIDNIGHT_S + n, {"energy_j": count})], 1)
+        recorder.seal()
+    for _ in ("pending", "stored"):
+        with ledger.history(GPU.id) as history:
+            assert history.readings(0, 4e9).tracks["energy_j"].values.tolist() == counts
+        recorder.fold()

@@ -1,6 +1,7 @@
 """The durable history of every device."""
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -9,9 +10,10 @@ from thermoledger.ledger.recording.folding import Folded, fold, seen_again
 from thermoledger.ledger.recording.pending import Pending
 from thermoledger.ledger.settings import LedgerSettings
 from thermoledger.ledger.state_dir import LEDGER_FILE
+from thermoledger.model.batches import Batch
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.series import Series
-from thermoledger.store import devices, events, journal
+from thermoledger.store import devices, events, journal, revisions
 from thermoledger.store.blocks import DAY_S, HOUR_S, Blocks
 from thermoledger.store.database import Database
 from thermoledger.store.devices import KnownDevice
@@ -32,20 +34,53 @@ class Ledger:
         self.settings = settings
         self.thresholds = settings.sensor_thresholds()
         self.pending = Pending()
+        self._missed: set[str] = set()
+        self._missed_lock = threading.Lock()
 
     def add(self, series: Series, counts: Folded | None = None) -> None:
         """Store readings of any age. Those that are already there change nothing."""
         if series.tracks:
+            counts = counts or Folded()
+            added = counts.added
             with self.database.writing(f"device {series.device.id}") as connection:
-                fold(connection, series, self.settings.rearm_k, counts or Folded())
+                fold(connection, series, self.settings.rearm_k, counts)
+                if counts.added > added:
+                    revisions.note(connection, [series.device.id])
 
-    def load_journal(self, writer: str | None = None) -> None:
+    def add_live(self, pieces: Sequence[Series]) -> None:
+        """Store readings that every server has seen in the journal, so they are no revision."""
+        for series in pieces:
+            with self.database.writing(f"device {series.device.id}") as connection:
+                fold(connection, series, self.settings.rearm_k, Folded())
+
+    def revised_since(self, token: int) -> tuple[set[str], int]:
+        """The devices whose stored history changed other than by live readings, and a new token.
+
+        The first token is 0. Changes by any process count.
+        """
+        with self.database.reading() as connection:
+            revised, token = revisions.since(connection, token)
+        with self._missed_lock:
+            missed, self._missed = self._missed, set()
+        return revised | missed, token
+
+    def note_missed(self, device_ids: Iterable[str]) -> None:
+        """These may have live readings that this process never saw. They count as revised, once."""
+        with self._missed_lock:
+            self._missed.update(device_ids)
+
+    def load_journal(
+        self,
+        after: Mapping[str, int] | None = None,
+        on_batches: Callable[[list[Batch]], None] | None = None,
+    ) -> None:
         """Take in the readings that a server, running or dead, has not folded yet."""
         with self.database.reading() as connection:
-            positions = journal.positions(connection)
-            for name in [writer] if writer else sorted(positions, key=positions.__getitem__):
-                for _, entries in journal.batches(connection, name):
-                    self.pending.add(entries)
+            latest = journal.positions(connection)
+            for writer, _, batches in journal.read_all(connection, latest, after or {}):
+                self.pending.add(writer, batches)
+                if on_batches:
+                    on_batches(batches)
 
     def devices(self) -> list[KnownDevice]:
         # Pending first: whatever is folded meanwhile is then seen in the store.

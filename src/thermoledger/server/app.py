@@ -43,6 +43,7 @@ def new_context(
         recorder = Recorder(ledger, server_name(state_dir), open_spool(state_dir))
     else:
         recorder = Recorder(ledger)
+    recorder.replay()
     sampler = Sampler(sources, recorder, settings)
     return Context(file, ledger, recorder, sampler, Fleet(ledger, recorder))
 

@@ -15,7 +15,10 @@ from thermoledger.store.database import StoreError
 T = TypeVar("T")
 
 # Times are kept to a millisecond, and values to a thousandth of their unit.
-_STEPS_PER_UNIT = 1000
+STEPS_PER_UNIT = 1000
+# A column with a larger value is kept as floats, after one byte that makes its length odd.
+_LARGEST_IN_STEPS = 2.0**51 / STEPS_PER_UNIT
+_FLOATS = b"f"
 
 
 class _StoredTrack(msgspec.Struct, array_like=True):
@@ -57,13 +60,13 @@ def as_stored(tracks: dict[str, Track]) -> dict[str, Track]:
     times: dict[int, tuple[Floats, slice | NDArray[np.bool_]]] = {}
     for channel, track in tracks.items():
         if id(track.time_s) not in times:
-            time_s = _rounded(track.time_s)
+            time_s = rounded(track.time_s)
             distinct = np.ones(len(track), dtype=np.bool_)
             np.greater(time_s[1:], time_s[:-1], out=distinct[1:])
             kept = slice(None) if distinct.all() else distinct
             times[id(track.time_s)] = time_s[kept], kept
         time_s, kept = times[id(track.time_s)]
-        stored[channel] = Track(time_s, _rounded(track.values[kept]), track.interval_s)
+        stored[channel] = Track(time_s, rounded(track.values[kept]), track.interval_s)
     return stored
 
 
@@ -91,26 +94,31 @@ def unpack_tracks(data: bytes) -> dict[str, Track]:
     }
 
 
-def _rounded(values: Floats) -> Floats:
-    return np.rint(values * _STEPS_PER_UNIT) / _STEPS_PER_UNIT
+def rounded(values: Floats) -> Floats:
+    return np.rint(values * STEPS_PER_UNIT) / STEPS_PER_UNIT
 
 
 def _column_bytes(values: Floats) -> bytes:
     """Differences, zigzag-coded, with like bytes together: mostly zeros, which compress away."""
-    if values[0] == values[-1] and not (values != values[0]).any():
+    low, high = values.min(), values.max()
+    if not -_LARGEST_IN_STEPS < low <= high < _LARGEST_IN_STEPS:
+        return _FLOATS + values.astype("<f8").tobytes()
+    if low == high:
         values = values[:1]  # most counters never move; the reader repeats a lone value
-    steps = np.rint(values * _STEPS_PER_UNIT).astype("<i8")
+    steps = np.rint(values * STEPS_PER_UNIT).astype("<i8")
     steps[1:] -= steps[:-1].copy()
     zigzag: np.ndarray = (steps << 1) ^ (steps >> 63)
     return zigzag.view(np.uint8).reshape(-1, 8).T.tobytes()
 
 
 def _column(data: bytes, lone_value_repeats: int = 1) -> Floats:
+    if len(data) % 8:
+        return np.frombuffer(data[len(_FLOATS) :], "<f8")
     if len(data) == 8:
         lone = int.from_bytes(data, "little")
-        return np.full(lone_value_repeats, ((lone >> 1) ^ -(lone & 1)) / _STEPS_PER_UNIT)
+        return np.full(lone_value_repeats, ((lone >> 1) ^ -(lone & 1)) / STEPS_PER_UNIT)
     zigzag = np.frombuffer(data, np.uint8).reshape(8, -1).T.copy().view("<i8").ravel()
-    values: Floats = np.cumsum((zigzag >> 1) ^ -(zigzag & 1)) / _STEPS_PER_UNIT
+    values: Floats = np.cumsum((zigzag >> 1) ^ -(zigzag & 1)) / STEPS_PER_UNIT
     return values
 
 

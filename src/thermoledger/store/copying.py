@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator
 
 from thermoledger.model.errors import ThermoledgerError
-from thermoledger.store import schema
+from thermoledger.store import journal, revisions, schema
 from thermoledger.store.database import Connection, Database, first_column, placeholders
 from thermoledger.store.schema import Table
 
 _HISTORY = (schema.devices, schema.readings, schema.summaries, schema.events, schema.documents)
 _ROWS_AT_A_TIME = 200
+_KINDS_OF_ONE_DATABASE = (*revisions.KINDS, journal.TRIMMED_KIND)
 # No server has this name, so the first to run folds these readings in.
 _COPIED_WRITER = "copied"
 
@@ -32,6 +33,7 @@ def copy_ledger(source: Database, target: Database, progress: Callable[[float], 
             for count in _copy_table(old, new, table):
                 done += count
                 progress(done / total)
+        revisions.note(new, device_ids)
     return len(device_ids)
 
 
@@ -51,6 +53,8 @@ def _copy_table(old: Connection, new: Connection, table: Table) -> Iterator[int]
                 "INSERT INTO journal (writer, data) VALUES (?, ?)",
                 [(f"{_COPIED_WRITER} {writer}", data) for _, writer, data in rows],
             )
+        elif table is schema.documents:
+            table.upsert(new, [row for row in rows if row[0] not in _KINDS_OF_ONE_DATABASE])
         else:
             table.upsert(new, rows)
         yield len(rows)

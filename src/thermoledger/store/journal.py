@@ -1,49 +1,118 @@
-"""Live readings in the order of their arrival: cheap to append, and replayed after a crash."""
+"""Live readings in the order of their arrival: cheap to append, and replayed after a crash.
 
-import sys
-from collections.abc import Iterator
+A row holds one flush, and can be read without any other row.
+"""
+
+import heapq
+from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
+import numpy as np
 
+from thermoledger.model.batches import Batch
 from thermoledger.model.devices import Device
-from thermoledger.store import codec
+from thermoledger.store import codec, documents
+from thermoledger.store.batching import BatchBuilder
 from thermoledger.store.database import Connection
+from thermoledger.store.documents import Document
+
+TRIMMED_KIND = "journal_trimmed"
+_ROWS_AT_A_TIME = 32
+_MAX_REMEMBERED_DEVICES = 250_000
+
+_PAGE = "SELECT id, data FROM journal WHERE writer = ? AND id > ? ORDER BY id LIMIT ?"
 
 
-class Entry(msgspec.Struct, array_like=True, gc=False):
-    device: Device
-    time_s: float
-    values: dict[str, float]
-    interval_s: float
+class _Columns(msgspec.Struct, array_like=True, gc=False):
+    channels: tuple[str, ...]
+    devices: list[bytes]  # each encoded alone, so that a reader decodes a device only once
+    numbers: bytes  # float64 columns: time, interval, then each channel
 
 
-class _Batch(msgspec.Struct, array_like=True):
-    devices: list[Device]
-    rows: list[tuple[int, float, dict[str, float], float]]
+class _Flush(msgspec.Struct):
+    batches: list[_Columns]
 
 
-def append(connection: Connection, writer: str, entries: list[Entry]) -> None:
-    devices = {entry.device.id: entry.device for entry in entries}
-    places = {device_id: place for place, device_id in enumerate(devices)}
-    rows = [(places[e.device.id], e.time_s, e.values, e.interval_s) for e in entries]
-    data = codec.pack(_Batch(list(devices.values()), rows))
-    connection.execute("INSERT INTO journal (writer, data) VALUES (?, ?)", (writer, data))
+# Devices, and for each reading its device's place, time, values and interval.
+_Format1Flush = tuple[list[Device], list[tuple[int, float, dict[str, float], float]]]
 
 
-def batches(
-    connection: Connection, writer: str, after: int = 0, limit: int | None = None
-) -> Iterator[tuple[int, list[Entry]]]:
-    """Each of a writer's batches after a position, oldest first, with its own position."""
-    query = "SELECT id, data FROM journal WHERE writer = ? AND id > ? ORDER BY id LIMIT ?"
-    for place, data in connection.execute(query, (writer, after, limit or sys.maxsize)):
-        batch = codec.unpack(data, _Batch)
-        yield place, [Entry(batch.devices[row[0]], *row[1:]) for row in batch.rows]
+class _DecodedDevices(dict[bytes, Device]):
+    def __missing__(self, data: bytes) -> Device:
+        if len(self) >= _MAX_REMEMBERED_DEVICES:
+            self.clear()
+        device = self[data] = msgspec.msgpack.decode(data, type=Device)
+        return device
+
+
+_decoded = _DecodedDevices()
+
+
+def append(connection: Connection, writer: str, batches: Sequence[Batch]) -> int:
+    """Returns the new row's position."""
+    data = codec.pack(_Flush([_columns(batch) for batch in batches]))
+    added = "INSERT INTO journal (writer, data) VALUES (?, ?) RETURNING id"
+    position: int = connection.execute(added, (writer, data)).fetchall()[0][0]
+    return position
+
+
+def read(connection: Connection, writer: str, after: int = 0) -> Iterator[tuple[int, list[Batch]]]:
+    """Each of a writer's rows after a position, oldest first, with its own position."""
+    while True:
+        page = connection.execute(_PAGE, (writer, after, _ROWS_AT_A_TIME)).fetchall()
+        for after, data in page:
+            yield after, _batches(data)
+        if len(page) < _ROWS_AT_A_TIME:
+            return
+
+
+def read_all(
+    connection: Connection, latest: Mapping[str, int], after: Mapping[str, int]
+) -> Iterator[tuple[str, int, list[Batch]]]:
+    """The rows of the writers in `latest`, past their positions in `after`, as they were added."""
+
+    def rows_of(writer: str) -> Iterator[tuple[str, int, list[Batch]]]:
+        return ((writer, *row) for row in read(connection, writer, after.get(writer, 0)))
+
+    ahead = [writer for writer, position in latest.items() if position > after.get(writer, 0)]
+    return heapq.merge(*map(rows_of, ahead), key=lambda row: row[1])
 
 
 def positions(connection: Connection) -> dict[str, int]:
-    """Each writer's latest position."""
+    """The latest position of each writer that has rows."""
     return dict(connection.execute("SELECT writer, max(id) FROM journal GROUP BY writer"))
 
 
-def discard(connection: Connection, writer: str, up_to: int) -> None:
-    connection.execute("DELETE FROM journal WHERE writer = ? AND id <= ?", (writer, up_to))
+def trim(connection: Connection, writer: str, up_to: int) -> None:
+    """Remove rows that are folded, and leave word of it for those who follow this writer."""
+    folded = "DELETE FROM journal WHERE writer = ? AND id <= ?"
+    if connection.execute(folded, (writer, up_to)).rowcount:
+        documents.put(connection, TRIMMED_KIND, [Document(writer, 0.0, up_to)])
+
+
+def trimmed(connection: Connection) -> dict[str, int]:
+    """The position up to which each writer's rows were folded and removed."""
+    return {found.key: found.body for found in documents.find(connection, TRIMMED_KIND, int)}
+
+
+def _columns(batch: Batch) -> _Columns:
+    numbers = np.vstack([batch.time_s, batch.interval_s, batch.values.T]).astype("<f8", copy=False)
+    devices = list(map(msgspec.msgpack.Encoder().encode, batch.devices))
+    return _Columns(batch.channels, devices, numbers.tobytes())
+
+
+def _batches(data: bytes) -> list[Batch]:
+    flush: _Flush | _Format1Flush = codec.unpack(data, _Flush | _Format1Flush)  # type: ignore[arg-type]
+    if isinstance(flush, _Flush):
+        return [_batch(columns) for columns in flush.batches]
+    devices, rows = flush
+    builder = BatchBuilder()
+    for place, time_s, values, interval_s in rows:
+        builder.add(devices[place], time_s, values, interval_s)
+    return builder.batches()
+
+
+def _batch(columns: _Columns) -> Batch:
+    numbers = np.frombuffer(columns.numbers, "<f8").reshape(-1, len(columns.devices))
+    devices = list(map(_decoded.__getitem__, columns.devices))
+    return Batch(columns.channels, devices, numbers[0], numbers[1], numbers[2:].T)

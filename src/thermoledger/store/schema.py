@@ -100,8 +100,17 @@ _POSTGRES_PARTITIONS = (
     "hour_summaries_other PARTITION OF hour_summaries DEFAULT",
 )
 
+
+def _to_format_2(_: Connection) -> None:
+    """Format 2 adds a columnar journal row, and a column of floats for very large values.
+
+    Every record of format 1 is still read, so none is rewritten. The new number keeps out the
+    releases that could not read the new records.
+    """
+
+
 # MIGRATIONS[n] turns format n + 1 into format n + 2.
-MIGRATIONS: tuple[Callable[[Connection], None], ...] = ()
+MIGRATIONS: tuple[Callable[[Connection], None], ...] = (_to_format_2,)
 
 
 def current_format() -> int:

@@ -1,90 +1,172 @@
-"""Live readings that are not folded into their hour yet."""
+"""Live readings that are not folded into their hour yet, by the server that took them."""
 
 import threading
-from array import array
-from collections.abc import Container, Iterable
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from thermoledger.history.tracks import Tracks, filled_in
+from thermoledger.model.batches import Batch
 from thermoledger.model.devices import Device
-from thermoledger.model.series import Series, Track
-from thermoledger.store.codec import as_stored
+from thermoledger.model.series import Floats, Series, Track
+from thermoledger.store.codec import STEPS_PER_UNIT
 from thermoledger.store.devices import KnownDevice
-from thermoledger.store.journal import Entry
+
+_LARGEST_NARROW = (2**31 - 1) // STEPS_PER_UNIT
 
 
-class _Column:
-    __slots__ = ("interval_s", "last_s", "pairs")
+class _Table:
+    """Readings that have the same channels. Each device's rows are packed in one buffer.
 
-    def __init__(self) -> None:
-        self.pairs = array("d")  # time, value, time, value, ...
-        self.last_s = float("-inf")
-        self.interval_s = 0.0
+    A narrow channel takes four bytes, as a whole number of steps. A wide one takes a float.
+    """
 
-    def track(self) -> Track:
-        pairs = np.array(self.pairs)
-        return Track(pairs[0::2], pairs[1::2], self.interval_s)
+    def __init__(self, narrow: tuple[str, ...], wide: tuple[str, ...]) -> None:
+        self.channels = narrow + wide
+        self.row_type = np.dtype(
+            [
+                ("mark", "i8"),
+                ("time_s", "f8"),
+                ("interval_s", "f8"),
+                ("narrow", "i4", (len(narrow),)),
+                ("wide", "f8", (len(wide),)),
+            ]
+        )
+        self.buffers: dict[str, bytearray] = defaultdict(bytearray)
+
+    def rows(self, device_id: str) -> NDArray[Any]:
+        return np.frombuffer(bytes(self.buffers[device_id]), self.row_type)
+
+    def discard(self, device_id: str, up_to_mark: int) -> int:
+        """Returns how many values went."""
+        count = int(self.rows(device_id)["mark"].searchsorted(up_to_mark, "right"))
+        if left := self.buffers[device_id][count * self.row_type.itemsize :]:
+            self.buffers[device_id] = left
+        else:
+            del self.buffers[device_id]
+        return count * len(self.channels)
+
+
+class _Piece(NamedTuple):
+    channels: tuple[str, ...]
+    rows: NDArray[Any]
 
 
 class Pending:
     def __init__(self) -> None:
         self.value_count = 0
+        self.mark = 0  # rises with each batch, so that what came up to a moment can be discarded
         self._lock = threading.Lock()
         self._devices: dict[str, Device] = {}
-        self._columns: dict[str, dict[str, _Column]] = {}
+        self._tables: dict[str, dict[tuple[tuple[str, ...], ...], _Table]] = {}  # by writer
+        self._wide: set[str] = set()  # channels that have held a large value
 
-    def add(self, entries: Iterable[Entry]) -> None:
+    def add(self, writer: str, batches: Iterable[Batch]) -> None:
         with self._lock:
-            for entry in entries:
-                self._add(entry)
+            for batch in batches:
+                self._add(writer, batch)
 
-    def _add(self, entry: Entry) -> None:
-        self._devices[entry.device.id] = entry.device
-        columns = self._columns.setdefault(entry.device.id, {})
-        time_s, interval_s = entry.time_s, entry.interval_s
-        for channel, value in entry.values.items():
-            column = columns.get(channel)
-            if column is None:
-                column = columns[channel] = _Column()
-            # After the clock steps back, the time that it repeats is already accounted for.
-            if time_s > column.last_s:
-                column.pairs.fromlist([time_s, value])
-                column.last_s, column.interval_s = time_s, interval_s
-                self.value_count += 1
+    def _add(self, writer: str, batch: Batch) -> None:
+        names = np.array(batch.channels, object)
+        self._wide.update(names[~(np.abs(batch.values).max(axis=0) < _LARGEST_NARROW)])
+        wide = np.array([name in self._wide for name in batch.channels])
+        layout = tuple(names[~wide]), tuple(names[wide])
+        tables = self._tables.setdefault(writer, {})
+        table = tables.get(layout) or tables.setdefault(layout, _Table(*layout))
+        rows = np.empty(len(batch.devices), table.row_type)
+        rows["mark"] = self.mark + 1
+        rows["time_s"], rows["interval_s"] = batch.time_s, batch.interval_s
+        rows["narrow"] = np.rint(batch.values[:, ~wide] * STEPS_PER_UNIT)
+        rows["wide"] = batch.values[:, wide]
+        device_ids = list(map(attrgetter("id"), batch.devices))
+        self._devices.update(zip(device_ids, batch.devices, strict=True))
+        buffers = map(table.buffers.__getitem__, device_ids)
+        for buffer, row in zip(buffers, rows.view(f"V{rows.itemsize}").tolist(), strict=True):
+            buffer += row  # in place
+        self.value_count += batch.values.size
+        self.mark += 1
+
+    def device_ids(self, writer: str | None = None) -> list[str]:
+        with self._lock:
+            return sorted(set[str]().union(*(table.buffers for table in self._tables_of(writer))))
 
     def devices(self) -> list[KnownDevice]:
-        with self._lock:
-            return [
-                KnownDevice(
-                    self._devices[device_id],
-                    round(min(column.pairs[0] for column in columns.values()), 3),
-                    round(max(column.last_s for column in columns.values()), 3),
-                )
-                for device_id, columns in self._columns.items()
-                if columns
-            ]
+        found = []
+        for device_id in self.device_ids():
+            if times_s := [piece.rows["time_s"] for piece in self._pieces(device_id, None)]:
+                first_s, last_s = min(t[0] for t in times_s), max(t.max() for t in times_s)
+                found.append(KnownDevice(self._devices[device_id], float(first_s), float(last_s)))
+        return found
 
     def devices_besides(self, ids: Container[str]) -> list[Device]:
-        with self._lock:
-            waiting = self._columns.items()
-            return [self._devices[key] for key, columns in waiting if columns and key not in ids]
+        return [self._devices[each] for each in self.device_ids() if each not in ids]
 
-    def series(self, device_id: str) -> Series | None:
-        with self._lock:
-            tracks = {name: c.track() for name, c in self._columns.get(device_id, {}).items()}
-            device = self._devices.get(device_id)
-        return Series(device, as_stored(tracks)) if device and tracks else None
+    def series(self, device_id: str, writer: str | None = None) -> Series | None:
+        """One writer's readings, or all. Where two overlap, the one that began first stands."""
+        writers = list(self._tables) if writer is None else [writer]
+        found = [pieces for name in writers if (pieces := self._pieces(device_id, name))]
+        found.sort(key=lambda pieces: min(piece.rows["time_s"][0] for piece in pieces))
+        tracks: Tracks = {}
+        for pieces in found:
+            tracks = filled_in(tracks, _tracks(pieces))
+        return Series(self._devices[device_id], tracks) if tracks else None
 
-    def discard(self, folded: Series) -> None:
-        """Forget these readings, and keep any that have come since."""
+    def discard(self, writer: str, up_to_mark: int, device_ids: Iterable[str]) -> None:
+        """Forget these devices' readings, and keep any that have come since the mark."""
+        for device_id in device_ids:
+            with self._lock:
+                tables = self._tables.get(writer, {})
+                for layout, table in list(tables.items()):
+                    if device_id in table.buffers:
+                        self.value_count -= table.discard(device_id, up_to_mark)
+                        if not table.buffers:
+                            del tables[layout]
+                if not tables:
+                    self._tables.pop(writer, None)
+
+    def _tables_of(self, writer: str | None) -> Iterator[_Table]:
+        for name, tables in self._tables.items():
+            if writer is None or name == writer:
+                yield from tables.values()
+
+    def _pieces(self, device_id: str, writer: str | None) -> list[_Piece]:
         with self._lock:
-            columns = self._columns[folded.device.id]
-            for channel, track in folded.tracks.items():
-                if (column := columns.get(channel)) is None:
-                    continue
-                waiting_s = np.round(column.track().time_s, 3)
-                count = int(waiting_s.searchsorted(track.time_s[-1], "right"))
-                del column.pairs[: 2 * count]
-                self.value_count -= count
-                if not column.pairs:
-                    del columns[channel]
+            tables = (table for table in self._tables_of(writer) if device_id in table.buffers)
+            return [_Piece(table.channels, table.rows(device_id)) for table in tables]
+
+
+def _tracks(pieces: list[_Piece]) -> Tracks:
+    """Channels that were read together share one array of times, which saves work downstream."""
+    places: dict[str, tuple[int, ...]] = {}
+    columns: dict[str, list[Floats]] = defaultdict(list)
+    for place, (channels, rows) in enumerate(pieces):
+        values = *(rows["narrow"].T / STEPS_PER_UNIT), *rows["wide"].T
+        for channel, column in zip(channels, values, strict=True):
+            places[channel] = (*places.get(channel, ()), place)
+            columns[channel].append(column)
+    timelines = {
+        found: _timeline([pieces[place].rows for place in found]) for found in set(places.values())
+    }
+    tracks = {}
+    for channel, parts in columns.items():
+        kept, time_s, interval_s = timelines[places[channel]]
+        column = np.concatenate(parts) if len(parts) > 1 else parts[0]
+        tracks[channel] = Track(time_s, column[kept], interval_s)
+    return tracks
+
+
+def _timeline(parts: list[NDArray[Any]]) -> tuple[NDArray[np.intp], Floats, float]:
+    """Which of these rows count, in order of arrival; their times; and the latest interval."""
+    marks, time_s, interval_s = (
+        np.concatenate([rows[name] for rows in parts]) for name in ("mark", "time_s", "interval_s")
+    )
+    order = marks.argsort(kind="stable")
+    # After the clock steps back, the time that it repeats is already accounted for.
+    reached_s = np.maximum.accumulate(time_s[order])
+    later = np.ones(len(order), np.bool_)
+    np.greater(reached_s[1:], reached_s[:-1], out=later[1:])
+    return order[later], reached_s[later], float(interval_s[order[later][-1]])

@@ -2,26 +2,31 @@
 
 import logging
 import threading
+import time
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 
 from thermoledger.ledger.ledger import Ledger
 from thermoledger.ledger.recording.pending import Pending
-from thermoledger.ledger.recording.source_arbitration import Sifter
+from thermoledger.ledger.recording.source_arbitration import SourceArbiter
+from thermoledger.model.batches import Batch
 from thermoledger.model.readings import Reading
-from thermoledger.store import journal
-from thermoledger.store.database import Database, StoreError
-from thermoledger.store.journal import Entry
+from thermoledger.store import devices, journal, revisions
+from thermoledger.store.batching import BatchBuilder
+from thermoledger.store.database import Connection, Database, StoreError
 
 log = logging.getLogger(__name__)
 
 # Asked before each device is folded, with the number of devices. It may pause; False stops.
 Pacer = Callable[[int], bool]
+Listener = Callable[[list[Batch]], None]
 
 LOCAL_WRITER = "local"
-# 16 bytes each. This bounds memory while the store cannot be written.
-MAX_PENDING_VALUES = 20_000_000
+# About 7 bytes each. Past this, readings wait in the journal alone until they are folded.
+MAX_PENDING_VALUES = 50_000_000
 MAX_DEVICES = 200_000
-_BATCHES_PER_DRAIN = 300
+_VALUES_PER_DRAIN = 10_000_000
+_LOSS_IS_NEWS_FOR_S = 300.0
 
 
 def _at_once(_: int) -> bool:
@@ -35,72 +40,119 @@ class Recorder:
         """The spool takes the journal's place while the ledger's database is away."""
         self.writer = writer
         self.latest: dict[str, Reading] = {}  # by device id, with all of its sources' channels
+        # Called one at a time, with each device's readings in the order in which they were taken.
+        self.listeners: list[Listener] = []
+        self.positions: dict[str, int] = {}  # by writer, how far listeners have seen the journal
         self.dropped_readings = 0
         self.store_problem: str | None = None
+        self.is_full = False  # memory takes no more readings until the next fold
         self._ledger = ledger
         self._spool = spool
-        self._sifter = Sifter()
-        self._lock = threading.Lock()
-        self._unflushed: list[Entry] = []
-        self._overflowed = 0  # of those, how many found no room in memory
+        self._arbiter = SourceArbiter()
+        # A thread that holds one of these may take only those below it.
+        self._flushing = threading.RLock()
+        self._hearing = threading.Lock()
+        self._telling = threading.RLock()
+        self._arriving = threading.Lock()
+        self._arrived = BatchBuilder()
+        self._unflushed: list[Batch] = []
+        self._overflowed = 0  # readings among those that found no room in memory
+        self._journal_has_more = True  # than memory has, of this writer's readings
+        # By other writer: each row's position, and the pending mark that it reached.
+        self._heard: dict[str, deque[tuple[int, int]]] = defaultdict(deque)
         self._failed_flushes = 0
-        ledger.load_journal(writer)
+        self._last_loss: tuple[float, str] | None = None
+
+    @property
+    def problem(self) -> str | None:
+        """Why readings are being lost or held up, if they are."""
+        if self._last_loss and time.monotonic() - self._last_loss[0] < _LOSS_IS_NEWS_FOR_S:
+            return f"Readings were dropped: {self._last_loss[1]}."
+        if self.is_full:
+            return "Readings arrive faster than they are folded, and wait on disk."
+        return None
 
     def record(self, source: str, readings: Iterable[Reading], interval_s: float) -> None:
         """Quick, and never touches the store."""
-        entries = []
-        with self._lock:
+        arbiter = self._arbiter
+        with self._arriving:
             for reading in readings:
                 if len(self.latest) >= MAX_DEVICES and reading.device.id not in self.latest:
-                    self.dropped_readings += 1
+                    self._lose(1, f"a server takes {MAX_DEVICES:,} devices at most")
                     continue
                 usual_s = max(interval_s, reading.resolution_s or 0.0)
-                present, kept = self._sifter.sift(source, reading, usual_s)
+                present, kept = arbiter.sift(source, reading, usual_s)
                 self.latest[reading.device.id] = present
                 if kept:
-                    entries.append(Entry(present.device, reading.time_s, kept, usual_s))
-            self._unflushed += entries
-            if self._ledger.pending.value_count < MAX_PENDING_VALUES:
-                self._ledger.pending.add(entries)
-            else:
-                self._overflowed += len(entries)
+                    self._arrived.add(present.device, reading.time_s, kept, usual_s)
+
+    def devices_of(self, source: str) -> set[str]:
+        """The devices that a source has read, less those that another has since taken over."""
+        with self._arriving:
+            return self._arbiter.devices_of(source)
+
+    def sources_of(self, device_id: str) -> set[str]:
+        with self._arriving:
+            return self._arbiter.sources_of(device_id)
+
+    def seal(self) -> None:
+        """Hand what has arrived to `ledger.pending` and the listeners. Never touches the store."""
+        with self._telling:
+            with self._arriving:
+                arrived, self._arrived = self._arrived, BatchBuilder()
+            if batches := arrived.batches():
+                self._unflushed += batches
+                if not self._keep(self.writer, batches):
+                    self._overflowed += sum(len(batch.devices) for batch in batches)
+                self._tell(batches)
 
     def flush(self) -> None:
         """Make what was recorded durable."""
-        with self._lock:
-            entries, self._unflushed = self._unflushed, []
-            overflowed, self._overflowed = self._overflowed, 0
-        if not entries:
-            return
-        # Trying a database that is known to be away would only delay the spool.
-        if not (self._spool and (self.store_problem or overflowed)):
+        with self._flushing:
             try:
-                _append(self._ledger.database, self.writer, entries)
-            except StoreError as error:
-                self._fail(error)
-            else:
-                self.dropped_readings += overflowed
-                return
-        try:
-            if self._spool:
-                _append(self._spool, LOCAL_WRITER, entries)
-                return
-        except StoreError as error:
-            self._fail(error)
-        self.dropped_readings += overflowed
+                self.seal()
+            finally:
+                with self._telling:
+                    batches, self._unflushed = self._unflushed, []
+                    overflowed, self._overflowed = self._overflowed, 0
+                if batches and not self._write(batches) and overflowed:
+                    self._lose(overflowed, "the ledger cannot be written and memory is full")
 
-    def fold(self, pacer: Pacer = _at_once) -> None:
-        """Fold in the readings that wait in memory, and trim the journal."""
-        database, failures = self._ledger.database, self._failed_flushes
+    def replay(self) -> None:
+        """Take in every writer's journal. Call it once, before recording."""
+        self._journal_has_more = False
         try:
-            with database.reading() as connection:
-                position = journal.positions(connection).get(self.writer, 0)
+            with self._hearing, self._ledger.database.reading() as connection:
+                self.positions = journal.trimmed(connection) | self.positions
+                self._follow(connection, journal.positions(connection))
+        except BaseException:
+            self._journal_has_more = True
+            raise
+
+    def hear(self) -> None:
+        """Take in other writers' new rows, and let go of those that they have folded."""
+        with self._hearing, self._ledger.database.reading() as connection:
+            for writer, position in journal.trimmed(connection).items():
+                if writer != self.writer:
+                    self._let_go(connection, writer, position)
+            others = journal.positions(connection)
+            others.pop(self.writer, None)
+            self._follow(connection, others)
+
+    def fold(self, pacer: Pacer = _at_once, before_trim: Callable[[], None] | None = None) -> None:
+        """Fold in this writer's readings, and trim its journal."""
+        self.flush()
+        database, failures = self._ledger.database, self._failed_flushes
+        position = self.positions.get(self.writer, 0)
+        try:
             if self._spool:
-                self._recover()
-            if not self._fold_all(self._ledger.pending, pacer):
+                with database.reading():
+                    self._recover()
+            if not self._fold_all(self._ledger.pending, self.writer, pacer):
                 return
-            with database.writing() as connection:
-                journal.discard(connection, self.writer, position)
+            if self._journal_has_more and not self._catch_up(pacer, before_trim):
+                return
+            self._trim(database, self.writer, position, before_trim)
         except StoreError as error:
             self._fail(error)
         else:
@@ -110,35 +162,150 @@ class Recorder:
 
     def drain_spool(self, pacer: Pacer = _at_once) -> None:
         if self._spool and not self.store_problem:
-            self._drain(self._spool, LOCAL_WRITER, pacer)
+            with self._spool.reading() as connection:
+                position = journal.positions(connection).get(LOCAL_WRITER, 0)
+            self._drain(self._spool, LOCAL_WRITER, position, pacer)
 
     def adopt_journals(self, alive: Iterable[str], pacer: Pacer = _at_once) -> None:
         """Fold in what any other writer left in the journal, unless it is one of these."""
         with self._ledger.database.reading() as connection:
-            writers = journal.positions(connection).keys() - {self.writer, *alive}
-        for writer in sorted(writers):
-            self._drain(self._ledger.database, writer, pacer)
+            positions = journal.positions(connection)
+        for writer in sorted(positions.keys() - {self.writer, *alive}):
+            self.hear()
+            self._drain(self._ledger.database, writer, positions[writer], pacer)
+            self.hear()
 
-    def _drain(self, database: Database, writer: str, pacer: Pacer) -> None:
-        while True:
-            pending, position = Pending(), 0
+    def _keep(self, writer: str, batches: list[Batch]) -> bool:
+        """Put them in memory, if there is room."""
+        pending, own = self._ledger.pending, writer == self.writer
+        # Once some are left out, so are all until the next fold, which then meets them in order.
+        if pending.value_count < MAX_PENDING_VALUES and not (own and self.is_full):
+            pending.add(writer, batches)
+            return True
+        if own:
+            self.is_full = self._journal_has_more = True
+        return False
+
+    def _tell(self, batches: list[Batch]) -> None:
+        for listener in self.listeners:
+            listener(batches)
+
+    def _write(self, batches: list[Batch]) -> bool:
+        # Trying a database that is known to be away would only delay the spool.
+        if not (self._spool and self.store_problem):
+            try:
+                with self._ledger.database.writing() as connection:
+                    position = journal.append(connection, self.writer, batches)
+            except StoreError as error:
+                self._fail(error)
+            else:
+                self._reach(self.writer, position)
+                return True
+        if not self._spool:
+            return False
+        try:
+            with self._spool.writing() as connection:
+                journal.append(connection, LOCAL_WRITER, batches)
+        except StoreError as error:
+            self._fail(error)
+            return False
+        return True
+
+    def _reach(self, writer: str, position: int) -> None:
+        with self._telling:
+            self.positions = self.positions | {writer: position}
+
+    def _follow(self, connection: Connection, latest: dict[str, int]) -> None:
+        rows = journal.read_all(connection, latest, self.positions)
+        for writer, position, batches in rows:
+            with self._telling:
+                if self._keep(writer, batches) and writer != self.writer:
+                    self._heard[writer].append((position, self._ledger.pending.mark))
+                self._reach(writer, position)
+                self._tell(batches)
+
+    def _let_go(self, connection: Connection, writer: str, trimmed_to: int) -> None:
+        pending, heard, mark = self._ledger.pending, self._heard[writer], 0
+        if trimmed_to > self.positions.get(writer, 0):
+            # Rows were folded before they were heard, and only the store knows what they held.
+            unread = {known.device.id for known in devices.load_all(connection)}
+            unread -= set(pending.device_ids(self.writer))
+            self._ledger.note_missed(unread.union(pending.device_ids(writer)))
+            self._reach(writer, trimmed_to)
+        while heard and heard[0][0] <= trimmed_to:
+            mark = heard.popleft()[1]
+        if mark:
+            pending.discard(writer, mark, pending.device_ids(writer))
+
+    def _catch_up(self, pacer: Pacer, before_trim: Callable[[], None] | None) -> bool:
+        """Fold the readings that are in this writer's journal and were never in memory."""
+        database, done = self._ledger.database, False
+        try:
+            with self._flushing:
+                with self._telling:
+                    self.is_full = self._journal_has_more = False
+                self.flush()
             with database.reading() as connection:
-                for position, entries in journal.batches(connection, writer, 0, _BATCHES_PER_DRAIN):  # noqa: B007
-                    pending.add(entries)
-            if not position or not self._fold_all(pending, pacer):
-                return
-            with database.writing() as connection:
-                journal.discard(connection, writer, position)
+                position = journal.positions(connection).get(self.writer, 0)
+            done = self._drain(database, self.writer, position, pacer, before_trim)
+        finally:
+            if not done:
+                self._journal_has_more = True
+        return done
 
-    def _fold_all(self, pending: Pending, pacer: Pacer) -> bool:
-        device_ids = [known.device.id for known in pending.devices()]
+    def _drain(
+        self,
+        database: Database,
+        writer: str,
+        up_to: int,
+        pacer: Pacer,
+        before_trim: Callable[[], None] | None = None,
+    ) -> bool:
+        """Fold a journal straight from its database, a part at a time. False if stopped."""
+        position = 0
+        while position < up_to:
+            pending, reached = Pending(), up_to
+            with database.reading() as connection:
+                for place, batches in journal.read(connection, writer, position):
+                    if place > up_to:
+                        break
+                    pending.add(writer, batches)
+                    if pending.value_count >= _VALUES_PER_DRAIN:
+                        reached = place
+                        break
+            device_ids, position = pending.device_ids(), reached
+            if not self._fold_all(pending, writer, pacer):
+                return False
+            if database is self._spool:  # which no other server has heard
+                with self._ledger.database.writing() as connection:
+                    revisions.note(connection, device_ids)
+            self._trim(database, writer, position, before_trim)
+        return True
+
+    def _fold_all(self, pending: Pending, writer: str, pacer: Pacer) -> bool:
+        device_ids = pending.device_ids(writer)
         for device_id in device_ids:
             if not pacer(len(device_ids)):
                 return False
-            if series := pending.series(device_id):
-                self._ledger.add(series)
-                pending.discard(series)
+            mark = pending.mark
+            if series := pending.series(device_id, writer):
+                self._ledger.add_live([series])
+                pending.discard(writer, mark, [device_id])
         return True
+
+    def _trim(
+        self, database: Database, writer: str, up_to: int, before: Callable[[], None] | None
+    ) -> None:
+        if before:
+            before()
+        with database.writing() as connection:
+            journal.trim(connection, writer, up_to)
+
+    def _lose(self, count: int, reason: str) -> None:
+        if not self._last_loss or self._last_loss[1] != reason:
+            log.error("readings are being dropped: %s", reason)
+        self.dropped_readings += count
+        self._last_loss = time.monotonic(), reason
 
     def _fail(self, error: StoreError) -> None:
         if not self.store_problem:
@@ -151,8 +318,3 @@ class Recorder:
         if self.store_problem:
             log.info("the ledger can be written again")
         self.store_problem = None
-
-
-def _append(database: Database, writer: str, entries: list[Entry]) -> None:
-    with database.writing() as connection:
-        journal.append(connection, writer, entries)

@@ -21,9 +21,16 @@ class _Feed:
     kept: dict[str, tuple[int, float]] = field(default_factory=dict)  # its second, and the value
 
 
-class Sifter:
+class SourceArbiter:
     def __init__(self) -> None:
-        self._feeds: dict[str, dict[str, _Feed]] = {}
+        self._feeds: dict[str, dict[str, _Feed]] = {}  # by device, then by source
+        self._devices: dict[str, set[str]] = {}  # by source: every one that it has read
+
+    def devices_of(self, source: str) -> set[str]:
+        return {each for each in self._devices.get(source, ()) if source in self._feeds[each]}
+
+    def sources_of(self, device_id: str) -> set[str]:
+        return set(self._feeds.get(device_id, ()))
 
     def sift(
         self, source: str, reading: Reading, interval_s: float
@@ -32,6 +39,7 @@ class Sifter:
         feeds = self._feeds.setdefault(reading.device.id, {})
         if source not in feeds:
             feeds[source] = _Feed(reading, interval_s)
+            self._devices.setdefault(source, set()).add(reading.device.id)
             quickest_first = sorted(feeds.items(), key=lambda item: item[1].interval_s)
             feeds = self._feeds[reading.device.id] = dict(quickest_first)
         feed = feeds[source]
@@ -39,11 +47,11 @@ class Sifter:
         feed.silent_at_s = reading.time_s + max(_MIN_SILENCE_S, _SILENT_INTERVALS * interval_s)
         values, present = reading.values, reading
         if len(feeds) > 1:
-            values, present = _without_rivals(feeds, feed)
+            values, present = _owned_channels(feeds, feed)
         return present, _thinned(feed, values) if interval_s < 1 else values
 
 
-def _without_rivals(feeds: dict[str, _Feed], feed: _Feed) -> tuple[dict[str, float], Reading]:
+def _owned_channels(feeds: dict[str, _Feed], feed: _Feed) -> tuple[dict[str, float], Reading]:
     """A channel belongs to its quickest source, or its first, until that falls silent.
 
     Two sources that took turns would invent cycles, and resets of counters.

@@ -11,10 +11,11 @@ from thermoledger.server.responses import json_response
 def install(app: FastAPI, context: Context) -> None:
     @app.get("/healthz", tags=["server"])
     async def health() -> Response:
-        """200 while the server runs. `status` is `degraded` while a source or a job is failing."""
+        """200 while the server runs. `status` is `degraded` while anything in it is failing."""
         states = Counter(status.state for status in context.sampler.statuses())
         store_ok = context.recorder.store_problem is None
-        well = store_ok and not context.jobs.problems and states.keys() <= {"ok", "starting"}
+        troubled = context.jobs.problems or context.recorder.problem
+        well = store_ok and not troubled and states.keys() <= {"ok", "starting"}
         return json_response(
             {"status": "ok" if well else "degraded", "store_ok": store_ok, "sources": states}
         )
@@ -26,6 +27,7 @@ def install(app: FastAPI, context: Context) -> None:
             {
                 "sources": [status.as_json() for status in context.sampler.statuses()],
                 "store_problem": context.recorder.store_problem,
+                "recording_problem": context.recorder.problem,
                 "job_problems": dict(context.jobs.problems),
                 "dropped_readings": context.recorder.dropped_readings,
             }

@@ -88,6 +88,7 @@ class Fleet:
 
     def refresh(self, pause: Callable[[float], bool] = lambda _: False) -> None:
         """One round over this server's devices. `pause(seconds)` waits; True stops the round."""
+        self._recorder.seal()
         devices = [known.device for known in self._ledger.devices()]
         devices = [device for device in devices if self.is_mine(device.id)]
         for place, device in enumerate(self._newcomers_first(devices)):
@@ -118,6 +119,7 @@ class Fleet:
                 return
             yield queue.popleft()
             if place % _NEW_DEVICES_AT_ONCE == 0:
+                self._recorder.seal()
                 new = self._ledger.pending.devices_besides(queued.union(self._members))
                 queued.update(device.id for device in new)
                 queue.extendleft(new)

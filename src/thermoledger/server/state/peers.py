@@ -129,8 +129,18 @@ class _Exchange:
             positions = journal.positions(connection)
             for writer in positions.keys() - {self._name}:
                 after = self._positions.get(writer, positions[writer] - 1)
-                for _, entries in journal.batches(connection, writer, after):
-                    fleet.hear(Reading(e.device, e.time_s, e.values, e.interval_s) for e in entries)
+                for _, batches in journal.read(connection, writer, after):
+                    fleet.hear(
+                        Reading(device, time_s, dict(zip(b.channels, row, strict=True)), interval_s)
+                        for b in batches
+                        for device, time_s, row, interval_s in zip(
+                            b.devices,
+                            b.time_s.tolist(),
+                            b.values.tolist(),
+                            b.interval_s.tolist(),
+                            strict=True,
+                        )
+                    )
         self._positions |= positions
         self._since_s = since_s
         fleet.adopt(theirs)
