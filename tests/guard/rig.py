@@ -65,7 +65,7 @@ class Rig:
         return path.read_text().split() if path.exists() else []
 
     def await_marks(self, *expected):
-        """A slow machine may swap deeds that fall due together, so order is checked elsewhere."""
+        """A slow machine may swap actions that fall due together, so order is checked elsewhere."""
         eventually(lambda: len(self.marks()) >= len(expected))
         assert sorted(self.marks()) == sorted(expected)
 

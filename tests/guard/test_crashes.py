@@ -1,18 +1,23 @@
 """`kill -9` at every stage, a full disk, and a reboot."""
 
 import contextlib
+import json
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from tests.guard.rig import COOL_C, HOT_C, WARM_C
 from tests.support.components import missing, require_program
 from tests.support.processes import THERMOLEDGER, eventually
-from thermoledger.guard.action_settings import Command
+from thermoledger.actuators.actions.command import Command
+from thermoledger.actuators.hardware.base import Control
+from thermoledger.guard.acting.runner import action_key
 from thermoledger.guard.state import journal
-from thermoledger.guard.state.journal import Debt, Journal, Lever
+from thermoledger.guard.state.journal import Applied, Journal
 from thermoledger.model.errors import ThermoledgerError
 
 
@@ -160,8 +165,8 @@ def written(state_dir, *keys):
     log = Journal(state_dir)
     for key in keys:
         with log.edit() as record:
-            record.debts[key] = Debt(Command(on="warning", run="true"), finished=True)
-            record.levers[key] = Lever("clock", key)
+            record.applied[key] = Applied(Command(on="warning", run="true"), finished=True)
+            record.controls[key] = Control("clock", key)
         assert log.sync(60)
     log.close()
     return log
@@ -171,14 +176,14 @@ def test_a_torn_journal_entry_leaves_the_one_before(tmp_path):
     folder = written(tmp_path, "first", "second").folder
     newest = next(slot for slot in folder.iterdir() if b"second" in slot.read_bytes())
     newest.write_bytes(newest.read_bytes()[:100])
-    assert list(written(tmp_path).record.debts) == ["first"]
+    assert list(written(tmp_path).record.applied) == ["first"]
 
 
-def test_after_a_reboot_debts_remain_but_nothing_counts_as_in_force(tmp_path, monkeypatch):
+def test_after_a_reboot_undos_remain_but_nothing_counts_as_in_force(tmp_path, monkeypatch):
     written(tmp_path, "key")
     monkeypatch.setattr(journal, "boot_id", lambda: "another")
     record = written(tmp_path).record
-    assert (record.levers, record.debts["key"].finished) == ({}, False)
+    assert (record.controls, record.applied["key"].finished) == ({}, False)
 
 
 def test_another_users_journal_is_not_obeyed(tmp_path, monkeypatch):
@@ -186,3 +191,16 @@ def test_another_users_journal_is_not_obeyed(tmp_path, monkeypatch):
     monkeypatch.setattr(journal.os, "geteuid", lambda: sys.maxsize)
     with pytest.raises(ThermoledgerError, match="belongs to another user"):
         Journal(tmp_path)
+
+
+def test_a_released_guards_journal_is_read_whole_and_its_actions_keep_their_keys(
+    tmp_path, monkeypatch
+):
+    stored = json.loads(Path(__file__).with_name("released_journal.json").read_text())
+    content = json.dumps(stored).encode()
+    (tmp_path / journal.FOLDER).mkdir(parents=True)
+    (tmp_path / journal.FOLDER / "a").write_bytes(b"%08x %s\n" % (zlib.crc32(content), content))
+    monkeypatch.setattr(journal, "boot_id", lambda: "boot")
+    record = written(tmp_path).record
+    assert json.loads(msgspec.json.encode(record)) == stored
+    assert [action_key(each.action) for each in record.applied.values()] == list(stored["debts"])

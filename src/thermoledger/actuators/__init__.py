@@ -1,1 +1,1 @@
-"""One module per thing acted on."""
+"""What thermoledger acts on. The guard's actuators are listed in `registry`."""

@@ -7,12 +7,12 @@ import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from pathlib import Path
 
+from thermoledger.actuators.actions.request import Request
 from thermoledger.control.guard.settings import BandSettings
 from thermoledger.demo.clients import run_batch_job, send_traffic
 from thermoledger.demo.engines import engine_path, serving_engines
 from thermoledger.demo.past import HOSTS, Aged
 from thermoledger.demo.rack import Rack, Sensors
-from thermoledger.guard.action_settings import Request
 from thermoledger.guard.process import Guard
 from thermoledger.guard.settings import GuardSettings
 from thermoledger.ledger.ledger import Ledger

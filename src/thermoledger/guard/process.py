@@ -12,10 +12,8 @@ import msgspec
 from thermoledger.control.guard.ladder import STILL_CRITICAL, Level, Rung, Step
 from thermoledger.control.guard.profiles import CHIP_FAMILIES
 from thermoledger.control.guard.sensors import Sample, SensorWatch
-from thermoledger.guard import deeds
 from thermoledger.guard.acting import restore
-from thermoledger.guard.acting.controls import FANS, open_control
-from thermoledger.guard.acting.crash_cleanup import CrashCleanup, Orders
+from thermoledger.guard.acting.crash_cleanup import CleanupPlan, CrashCleanup
 from thermoledger.guard.acting.hardware import Hardware
 from thermoledger.guard.acting.publisher import Publisher, zone_of
 from thermoledger.guard.acting.runner import Runner
@@ -28,9 +26,9 @@ from thermoledger.guard.state import locks, postmortem
 from thermoledger.guard.state.journal import Journal
 from thermoledger.guard.state.recorder import Recorder
 from thermoledger.guard.systemd import service
-from thermoledger.logs.options import printable
 from thermoledger.model import channels
 from thermoledger.model.readings import Reading
+from thermoledger.model.text import printable
 from thermoledger.sources.base import Source
 from thermoledger.sources.black_box import CLOCK_CAP_MHZ
 from thermoledger.sources.shared_board import SharedBoard
@@ -120,8 +118,7 @@ class Guard:
         self._show(now_s, samples)
 
     def _open(self, stack: contextlib.ExitStack) -> None:
-        for deed in self._settings.deeds():
-            deeds.check(deed)
+        self._settings.check_actions()
         locks.prepare(self._state_dir)
         refusal = "another guard is already running on this node"
         for path in (*self._node_locks, self._state_dir / "guard"):
@@ -147,13 +144,13 @@ class Guard:
         self._sensors.check()
         self._hardware = Hardware(settings, self._sensors, journal, self._events)
         if self._sampler.all_answered():
-            self._hardware.check_governed()
+            self._hardware.clocks.check()
         self._describe_new_sensors()
         for line in plan.describe(settings):
             log.info("%s", printable(line))
-        self._tell_of_last_run()
+        self._report_last_run()
         self._take_hardware(stack)
-        self._runner = Runner(settings.deeds(), journal, self._events)
+        self._runner = Runner(settings.rung_actions(), journal, self._events)
         self._runner.resume()
         for step in steps:
             self._take(step)
@@ -175,7 +172,7 @@ class Guard:
             level = Level(("warning" in self._rungs) + ("critical" in self._rungs))
             self._sensors.ladder.resume(level)
 
-    def _tell_of_last_run(self) -> None:
+    def _report_last_run(self) -> None:
         try:
             found = postmortem.examine(self._state_dir, self._settings)
         except Exception as error:  # No damage to the past may keep the guard from starting.
@@ -191,17 +188,19 @@ class Guard:
     def _take_hardware(self, stack: contextlib.ExitStack) -> None:
         journal, drivers = self._journal, self._hardware.drivers
         restore.withdraw_recorded_zone(journal)
-        for key in journal.record.levers.keys() - drivers.keys():
+        for key in journal.record.controls.keys() - drivers.keys():
             restore.release_recorded(journal, key)
         fans = [
-            journal.record.levers.get(key)
-            or msgspec.structs.replace(driver.lever, baseline=open_control(driver.lever).baseline())
+            journal.record.controls.get(key)
+            or msgspec.structs.replace(
+                driver.control, baseline=driver.actuator.observe(driver.control)
+            )
             for key, driver in drivers.items()
-            if driver.lever.kind in FANS
+            if driver.actuator.is_fan
         ]
         zone = zone_of(self._settings)
         if fans or zone:
-            stack.callback(CrashCleanup(Orders(str(self._state_dir), fans, zone)).dismiss)
+            stack.callback(CrashCleanup(CleanupPlan(str(self._state_dir), fans, zone)).cancel)
         if zone:
             self._publisher = Publisher(zone)
             stack.callback(restore.withdraw_recorded_zone, journal)
@@ -241,7 +240,7 @@ class Guard:
             if self._armed:
                 self._runner.climb(step, step.rung)
         elif step.code == STILL_CRITICAL and self._armed:
-            self._runner.insist(step)
+            self._runner.repeat_critical(step)
         self._events.emit(step)
         if step.rung and not self._armed:
             log.info("Not armed; would %s", plan.would_do(self._settings, step.rung))

@@ -13,11 +13,11 @@ from thermoledger.control.guard.sensors import Sample, SensorWatch, is_selected
 from thermoledger.guard.reporting import plan
 from thermoledger.guard.reporting.status import STATES
 from thermoledger.guard.settings import GuardSettings
-from thermoledger.logs.options import printable
 from thermoledger.model import channels
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.readings import Reading
 from thermoledger.model.series import Series, gap_limit_s, usual_interval_s
+from thermoledger.model.text import printable
 
 ROWS_AT_A_TIME = 4096
 # A poll takes a reading that comes this much of an interval early, since loggers' clocks jitter.

@@ -63,7 +63,7 @@ class _Reader(threading.Thread):
         self.has_answered = False
         self._blind_after_s = blind_after_s
         self._answers: queue.SimpleQueue[list[Sample]] = queue.SimpleQueue()
-        self._told: set[str] = set()
+        self._logged: set[str] = set()
         self._created_s = time.monotonic()
         self._asked = self._reads = 0
 
@@ -114,10 +114,10 @@ class _Reader(threading.Thread):
         if self._reads and now_s - started_s > deadline_s:
             readings, troubles = [], {"it answered too late for its values to be trusted"}
         # By their number, since a message that holds an age would differ at every poll.
-        if len(troubles) != len(self._told):
-            for trouble in sorted(troubles - self._told):
+        if len(troubles) != len(self._logged):
+            for trouble in sorted(troubles - self._logged):
                 log.warning("%s: %s", self.source.name, trouble)
-        self._told = troubles
+        self._logged = troubles
         self.has_answered |= bool(readings)
         self._reads += 1
         patience_s = max(self._blind_after_s, SLOW_READS * (now_s - started_s))

@@ -4,17 +4,14 @@ from typing import Annotated
 
 import msgspec
 
+from thermoledger.actuators.actions.command import Command, check_command
+from thermoledger.actuators.actions.http_base import check_url
+from thermoledger.actuators.actions.stop_unit import StopUnit
+from thermoledger.actuators.actions.webhook import Webhook
+from thermoledger.actuators.registry import AnyAction, AnyHardware
 from thermoledger.control.guard.ladder import Rung
 from thermoledger.control.guard.settings import RuleSettings
-from thermoledger.guard.action_settings import (
-    Command,
-    Deed,
-    HardwareAction,
-    StopUnit,
-    Webhook,
-    check_command,
-    check_url,
-)
+from thermoledger.model.errors import ThermoledgerError
 
 RUNGS: tuple[Rung, ...] = ("warning", "critical", "blind", "recovery")
 COMMAND_KEYS = dict(zip(("on_warn", "on_critical", "on_blind", "on_recover"), RUNGS, strict=True))
@@ -29,7 +26,7 @@ class GuardSettings(RuleSettings, frozen=True):
     on_recover: str | None = None
     stop_units: tuple[str, ...] = ()
     webhook: str | None = None
-    actions: Annotated[tuple[Deed | HardwareAction, ...], msgspec.Meta(max_length=64)] = ()
+    actions: Annotated[tuple[AnyAction | AnyHardware, ...], msgspec.Meta(max_length=64)] = ()
 
     listen: str | None = None
     ledger: str | None = None
@@ -50,23 +47,43 @@ class GuardSettings(RuleSettings, frozen=True):
 
     @property
     def armed(self) -> bool:
-        return bool(self.actions or self.deeds() or self.governed_ceiling_c or self.max_clock_mhz)
+        return bool(
+            self.actions or self.rung_actions() or self.governed_ceiling_c or self.max_clock_mhz
+        )
 
-    def deeds(self) -> list[Deed]:
-        """Those of the tables and of the short keys, each with one rung."""
-        deeds: list[Deed] = [action for action in self.actions if isinstance(action, Deed)]
-        deeds += [StopUnit(unit=unit) for unit in self.stop_units]
-        deeds += [
+    def rung_actions(self) -> list[AnyAction]:
+        """The actions of the tables and of the short keys, each with one rung."""
+        found: list[AnyAction] = [
+            action for action in self.actions if isinstance(action, AnyAction)
+        ]
+        found += [StopUnit(unit=unit) for unit in self.stop_units]
+        found += [
             Command(on=rung, run=command)
             for key, rung in COMMAND_KEYS.items()
             if (command := getattr(self, key))
         ]
         if self.webhook:
-            deeds.append(Webhook(url=self.webhook))
-        everywhere = [deed for deed in deeds if isinstance(deed, Webhook) and deed.on is None]
-        return [deed for deed in deeds if deed.on] + [
+            found.append(Webhook(url=self.webhook))
+        everywhere = [
+            action for action in found if isinstance(action, Webhook) and action.on is None
+        ]
+        return [action for action in found if action.on] + [
             msgspec.structs.replace(webhook, on=rung) for webhook in everywhere for rung in RUNGS
         ]
 
-    def hardware_actions(self) -> list[HardwareAction]:
-        return [action for action in self.actions if isinstance(action, HardwareAction)]
+    def check_actions(self) -> None:
+        """Raises for an action that would fail in an emergency."""
+        for action in self.rung_actions():
+            try:
+                action.check()
+            except ThermoledgerError as error:
+                what = f"on {action.on}, cannot {action.describe()}"
+                raise ThermoledgerError(f"[guard]: {what}: {error}") from None
+
+    @property
+    def needs_nvml(self) -> bool:
+        caps_clock = bool(self.governed_ceiling_c or self.max_clock_mhz)
+        return caps_clock or any(action.needs_nvml for action in self.hardware_actions())
+
+    def hardware_actions(self) -> list[AnyHardware]:
+        return [action for action in self.actions if isinstance(action, AnyHardware)]

@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from thermoledger.logs import columns as co
-from thermoledger.logs.options import printable
 from thermoledger.model.devices import Device, Limits, gpu_device
 from thermoledger.model.series import Floats
+from thermoledger.model.text import printable
 
 MAX_NAME_CHARACTERS = 200
 BURST_SAMPLE_ROWS = 1000

@@ -13,8 +13,9 @@ from typing import Any, Protocol
 
 import zstandard
 
-from thermoledger.logs.options import LogNotes, printable
+from thermoledger.logs.options import LogNotes
 from thermoledger.model.errors import ThermoledgerError
+from thermoledger.model.text import printable
 
 MAX_UNPACKED_BYTES = 64 << 30
 # Logs shrink 5 to 50 times. Past this size, a far higher ratio is refused as a bomb.

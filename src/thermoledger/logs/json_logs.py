@@ -7,12 +7,13 @@ from typing import Any
 
 from thermoledger.logs.columns import TIME
 from thermoledger.logs.dates import parse_time
-from thermoledger.logs.options import printable, quoted
+from thermoledger.logs.options import quoted
 from thermoledger.logs.recording import LogFile
 from thermoledger.logs.records import Record, Records
 from thermoledger.logs.snapshots import UNTIMED, Snapshots
 from thermoledger.logs.text import Block
 from thermoledger.model.errors import ThermoledgerError
+from thermoledger.model.text import printable
 from thermoledger.sources import redfish
 
 MAX_DOCUMENT_BYTES = 32 << 20

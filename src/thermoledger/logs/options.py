@@ -1,6 +1,5 @@
 """What a user says about logs, and what reading them has to say back."""
 
-import re
 from dataclasses import dataclass, field
 from datetime import tzinfo
 from typing import Literal
@@ -11,8 +10,6 @@ MAX_EXAMPLES = 10
 MAX_WARNINGS = 20
 MAX_QUOTED_CHARACTERS = 60
 
-# Controls, changes of direction, and the stand-ins for bytes of a file name that is not UTF-8.
-_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 DateOrder = Literal["dmy", "mdy"]
 
@@ -57,7 +54,3 @@ def quoted(text: str) -> str:
     text = text.strip()
     cut = "…" if len(text) > MAX_QUOTED_CHARACTERS else ""
     return repr(text[:MAX_QUOTED_CHARACTERS] + cut)
-
-
-def printable(text: str) -> str:
-    return _UNSAFE.sub("?", text)

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from thermoledger.history.figures import Figures, is_coarse
-from thermoledger.logs.options import LogNotes, printable
+from thermoledger.logs.options import LogNotes
 from thermoledger.model.series import Series
+from thermoledger.model.text import printable
 from thermoledger.pages import attention
 from thermoledger.pages.envelope import Envelope, Seams
 from thermoledger.pages.standalone import check_destination, render

@@ -1,4 +1,4 @@
-"""One kind of mark on a scheduler's nodes."""
+"""The interface that puts one kind of mark on a scheduler's nodes, and lifts it."""
 
 from typing import Protocol
 

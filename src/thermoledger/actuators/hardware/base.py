@@ -1,49 +1,69 @@
-"""What every hardware setting offers, and how to call one that may hang."""
+"""The interface of an actuator that holds a hardware setting."""
 
-import threading
-from collections.abc import Callable
-from typing import Protocol, TypeVar
+from typing import ClassVar
 
-from thermoledger.model.errors import ThermoledgerError
+import msgspec
 
-T = TypeVar("T")
-
-
-class Control(Protocol):
-    """One number on one device. Every method may block, and raises ThermoledgerError."""
-
-    def harmless(self) -> int:
-        """A value that can be set at any time, to find out whether setting works."""
-
-    def baseline(self) -> int | None:
-        """What `restore` will need. Asked before the first `set`."""
-
-    def set(self, value: int) -> None: ...
-
-    def restore(self, baseline: int | None) -> None: ...
+from thermoledger.control.guard.demands import Conditions, Demand
+from thermoledger.model.settings import Section
 
 
-class Isolated:
-    """Makes calls under a time-out, one at a time: a stuck call gets no company."""
+class Control(msgspec.Struct, frozen=True):
+    """One number on one device. The journal stores it, so that any later run can restore it."""
 
-    def __init__(self) -> None:
-        self._thread: threading.Thread | None = None
+    kind: str
+    target: str  # a GPU's UUID, or a file
+    baseline: int | None = None  # what `undo` goes back to
+    standing: int | None = None  # the fixed cap, which holds between a crash and the restart
 
-    def call(self, work: Callable[[], T], timeout_s: float) -> T:
-        if self._thread and self._thread.is_alive():
-            raise ThermoledgerError("an earlier call has still not returned")
-        results: list[T] = []
-        errors: list[Exception] = []
+    @property
+    def key(self) -> str:
+        return f"{self.kind} {self.target}"
 
-        def run() -> None:
-            try:
-                results.append(work())
-            except Exception as error:
-                errors.append(error)
 
-        self._thread = threading.Thread(target=run, daemon=True)
-        self._thread.start()
-        self._thread.join(timeout_s)
-        if results:
-            return results[0]
-        raise errors[0] if errors else ThermoledgerError(f"no answer within {timeout_s:g} s")
+class HardwareActuator(Section, frozen=True, kw_only=True, tag_field="type"):
+    """Its fields are its settings, and subclasses add `on`, their rung.
+
+    The calls that take a `Control` need no settings, so a crash can be undone from the journal
+    alone. All but `describe` and `demand` may block, and raise ThermoledgerError.
+    """
+
+    kinds: ClassVar[tuple[str, ...]]  # of its controls
+    noun: ClassVar[str]
+    unit: ClassVar[str]
+    values_per_unit: ClassVar[int] = 1
+    # A fan is cooler at a higher value, and is not safe to leave at an old one. A cap is.
+    is_fan: ClassVar[bool] = False
+
+    @property
+    def needs_nvml(self) -> bool:
+        return False
+
+    def describe(self) -> str:
+        raise NotImplementedError
+
+    def check(self) -> list[Control]:
+        """The controls that these settings name on this machine. It changes nothing."""
+        raise NotImplementedError
+
+    def demand(self, control: Control, conditions: Conditions) -> Demand:
+        """The value that it asks for while its rung is in force."""
+        raise NotImplementedError
+
+    @classmethod
+    def observe(cls, control: Control) -> int | None:
+        """The baseline that `undo` will need. It is asked for before the first `apply`."""
+        raise NotImplementedError
+
+    @classmethod
+    def harmless_value(cls, control: Control) -> int:
+        """A value that can be applied at any time, to learn whether applying works."""
+        raise NotImplementedError
+
+    @classmethod
+    def apply(cls, control: Control, value: int) -> None:
+        raise NotImplementedError
+
+    @classmethod
+    def undo(cls, control: Control) -> None:
+        raise NotImplementedError

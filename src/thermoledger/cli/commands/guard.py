@@ -11,7 +11,6 @@ from thermoledger.cli.options.common import add_state_dir
 from thermoledger.cli.options.guard import add_guard_options, guard_settings
 from thermoledger.cli.options.logs import add_reading_options, log_options
 from thermoledger.guard.acting.restore import restore
-from thermoledger.guard.action_settings import FanCurve
 from thermoledger.guard.process import Guard
 from thermoledger.guard.reporting import log
 from thermoledger.guard.settings import GuardSettings
@@ -66,15 +65,14 @@ def _guard(args: argparse.Namespace, file: SettingsFile, settings: GuardSettings
         raise ThermoledgerError(
             "this machine shows no temperature sensor; see `thermoledger doctor`, or give --source"
         )
-    drives_gpus = bool(settings.governed_ceiling_c or settings.max_clock_mhz) or any(
-        not (isinstance(action, FanCurve) and action.pwm) for action in settings.hardware_actions()
-    )
     guard = Guard(
         settings,
         sources,
         args.state_dir,
         host=file.section("sources", SourcesSettings).local_host(),
-        node_locks=node_paths(settings.sources, armed=settings.armed, drives_gpus=drives_gpus),
+        node_locks=node_paths(
+            settings.sources, armed=settings.armed, drives_gpus=settings.needs_nvml
+        ),
     )
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:  # as by nohup

@@ -8,19 +8,18 @@ import shutil
 import time
 from pathlib import Path
 
-from thermoledger.actuators.system.processes import split_command
+from thermoledger.actuators.actions.command import Command
+from thermoledger.actuators.actions.stop_unit import StopUnit
 from thermoledger.actuators.system.systemctl import systemctl
 from thermoledger.cli.options.guard import add_guard_options, given_flags, guard_settings
 from thermoledger.control.guard.sensors import SensorWatch
-from thermoledger.guard import deeds
-from thermoledger.guard.action_settings import Command, StopUnit
 from thermoledger.guard.reporting import plan
 from thermoledger.guard.sampler import FIRST_LOCAL_READ_S, Sampler
 from thermoledger.guard.settings import GuardSettings
 from thermoledger.guard.systemd import units
-from thermoledger.logs.options import printable
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.settings import SettingsFile, default_state_dir
+from thermoledger.model.text import printable
 from thermoledger.net.listen import parse_listen, read_token, write_token
 from thermoledger.sources.specs import open_sources
 
@@ -86,9 +85,8 @@ def _check(settings: GuardSettings, file: SettingsFile) -> None:
         open_sources(settings.sources, file)
     if settings.listen:
         parse_listen(settings.listen, has_token=bool(write_token() or read_token()))
-    commands = [deed for deed in settings.deeds() if isinstance(deed, Command)]
-    for command in (text for deed in commands for text in (deed.run, deed.undo) if text):
-        program = split_command(command)[0]
+    commands = [action for action in settings.rung_actions() if isinstance(action, Command)]
+    for program in (program for command in commands for program in command.programs()):
         is_relative = "/" in program and not os.path.isabs(program)
         if is_relative or not shutil.which(program, path=units.SERVICE_PATH):
             raise ThermoledgerError(f"a service would not find {program!r}; give its whole path")
@@ -96,9 +94,9 @@ def _check(settings: GuardSettings, file: SettingsFile) -> None:
 
 def _check_machine(settings: GuardSettings, file: SettingsFile) -> list[str]:
     """The bands in words. A mistake must not replace a unit that works."""
-    for deed in settings.deeds():
-        if isinstance(deed, StopUnit):
-            deeds.check(deed)
+    for action in settings.rung_actions():
+        if isinstance(action, StopUnit):
+            action.check()
     sensors, sampler = SensorWatch(settings), Sampler(open_sources(settings.sources, file), 0)
     try:
         sensors.observe(time.monotonic(), sampler.poll(FIRST_LOCAL_READ_S))

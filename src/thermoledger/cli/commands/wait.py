@@ -11,10 +11,10 @@ from thermoledger.control.guard.profiles import CHIP_FAMILIES
 from thermoledger.control.guard.sensors import is_selected, sensors_of
 from thermoledger.guard.sampler import Sampler
 from thermoledger.guard.settings import GuardSettings
-from thermoledger.logs.options import printable
 from thermoledger.model import channels
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.settings import SettingsFile
+from thermoledger.model.text import printable
 from thermoledger.sources.specs import open_sources
 
 EXIT_TIMED_OUT = 124  # as timeout(1)

@@ -1,6 +1,6 @@
 """The keys of `[guard]` that its rules read: bands, timing and the clock governor."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -13,6 +13,7 @@ AUTOMATIC = "auto"
 
 Celsius = Annotated[float, msgspec.Meta(gt=0, le=150)]
 Megahertz = Annotated[int, msgspec.Meta(ge=100, le=20_000)]
+Trouble = Literal["warning", "critical", "blind"]
 Channels = Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
 
 

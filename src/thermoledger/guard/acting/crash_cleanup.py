@@ -12,8 +12,9 @@ from pathlib import Path
 
 import msgspec
 
+from thermoledger.actuators.hardware.base import Control
 from thermoledger.guard.acting.restore import put_back, withdraw
-from thermoledger.guard.state.journal import Lever, Zone
+from thermoledger.guard.state.journal import Zone
 from thermoledger.guard.state.locks import holding_journal
 from thermoledger.model.errors import ThermoledgerError
 
@@ -21,38 +22,38 @@ _WAIT = 'trap "" HUP INT TERM; read -r word; [ "$word" = goodbye ] || exec "$@"'
 LOCK_WAIT_S = 2.0
 
 
-class Orders(msgspec.Struct):
-    """They travel on the command line, so they hold even where the journal cannot be written."""
+class CleanupPlan(msgspec.Struct):
+    """What to free. It is passed on the command line, since the journal may be unwritable."""
 
     state_dir: str
-    fans: list[Lever]
+    fans: list[Control]
     zone: Zone | None
 
 
 class CrashCleanup:
-    def __init__(self, orders: Orders) -> None:
-        command = [sys.executable, "-P", "-m", __name__, msgspec.json.encode(orders).decode()]
+    def __init__(self, plan: CleanupPlan) -> None:
+        command = [sys.executable, "-P", "-m", __name__, msgspec.json.encode(plan).decode()]
         self._process = subprocess.Popen(
-            ["/bin/sh", "-c", _WAIT, "thermoledger-janitor", *command],
+            ["/bin/sh", "-c", _WAIT, "thermoledger-cleanup", *command],
             stdin=subprocess.PIPE,
             start_new_session=True,
         )
 
-    def dismiss(self) -> None:
+    def cancel(self) -> None:
         self._process.communicate(b"goodbye\n")
 
 
 def main() -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.INFO)
-    orders = msgspec.json.decode(sys.argv[1], type=Orders)
+    plan = msgspec.json.decode(sys.argv[1], type=CleanupPlan)
     # If the lock stays taken, a new guard has taken over.
     with (
         contextlib.suppress(ThermoledgerError),
-        holding_journal(Path(orders.state_dir), LOCK_WAIT_S),
+        holding_journal(Path(plan.state_dir), LOCK_WAIT_S),
     ):
-        if orders.zone:
-            withdraw(orders.zone)
-        for fan in orders.fans:
+        if plan.zone:
+            withdraw(plan.zone)
+        for fan in plan.fans:
             put_back(fan)
 
 

@@ -5,13 +5,17 @@ import socket
 from functools import partial
 from pathlib import Path
 
-from thermoledger.actuators.hardware.base import Isolated
+import msgspec
+
+from thermoledger.actuators.hardware.base import Control
+from thermoledger.actuators.registry import actuator_of, control_name
 from thermoledger.actuators.system.heat_zone import HeatZone
+from thermoledger.actuators.system.isolated import Isolated
 from thermoledger.control.guard.ladder import Step
-from thermoledger.guard.acting.controls import CALL_TIMEOUT_S, lever_name, open_control
+from thermoledger.guard.acting.controls import CALL_TIMEOUT_S
 from thermoledger.guard.acting.runner import Runner
 from thermoledger.guard.reporting.events import EventLog
-from thermoledger.guard.state.journal import FOLDER, Journal, Lever, Zone
+from thermoledger.guard.state.journal import FOLDER, Journal, Zone
 from thermoledger.guard.state.locks import holding_journal
 from thermoledger.model.errors import ThermoledgerError
 
@@ -21,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 def restore(state_dir: Path, *, everything: bool) -> bool:
-    """Whether all was put back.
+    """Returns whether all was put back.
 
     Short of `everything`, a fixed cap stays, and so does an episode with the load that it shed,
     for the next guard to go on with.
@@ -31,37 +35,40 @@ def restore(state_dir: Path, *, everything: bool) -> bool:
         return True
     with holding_journal(state_dir, LOCK_WAIT_S):
         journal = Journal(state_dir)
-        is_whole = withdraw_recorded_zone(journal)
-        for key, lever in list(journal.record.levers.items()):
-            if lever.standing and not everything:
-                is_whole &= put_back(lever, keep_fixed_cap=True)
+        succeeded = withdraw_recorded_zone(journal)
+        for key, control in list(journal.record.controls.items()):
+            if control.standing and not everything:
+                succeeded &= put_back(control, keep_fixed_cap=True)
             else:
-                is_whole &= release_recorded(journal, key)
+                succeeded &= release_recorded(journal, key)
         if everything:
             runner = Runner([], journal, EventLog(socket.gethostname()))
             runner.recover(Step("restore", "The operator asked for a restore.", "recovery"))
-            is_whole &= runner.finish()
+            succeeded &= runner.finish()
         journal.close()
-    return is_whole
+    return succeeded
 
 
-def put_back(lever: Lever, *, keep_fixed_cap: bool = False) -> bool:
-    control = open_control(lever)
-    value = lever.standing if keep_fixed_cap else lever.baseline
+def put_back(control: Control, *, keep_fixed_cap: bool = False) -> bool:
+    wanted = (
+        msgspec.structs.replace(control, baseline=control.standing) if keep_fixed_cap else control
+    )
     try:
-        Isolated().call(partial(control.restore, value), CALL_TIMEOUT_S)
+        Isolated().call(partial(actuator_of(control).undo, wanted), CALL_TIMEOUT_S)
     except ThermoledgerError as error:
-        log.error("[action_failed] Cannot restore %s: %s.", lever_name(lever), error)
+        log.error("[action_failed] Cannot restore %s: %s.", control_name(control), error)
         return False
-    log.info("[%s_restored] Restored %s, which a dead guard left.", lever.kind, lever_name(lever))
+    log.info(
+        "[%s_restored] Restored %s, which a dead guard left.", control.kind, control_name(control)
+    )
     return True
 
 
 def release_recorded(journal: Journal, key: str) -> bool:
-    if not put_back(journal.record.levers[key]):
+    if not put_back(journal.record.controls[key]):
         return False
     with journal.edit() as record:
-        del record.levers[key]
+        del record.controls[key]
     return True
 
 

@@ -1,6 +1,6 @@
-"""Does each deed on a thread of its own, with its intent in the journal first.
+"""Runs each action on a thread of its own, with its intent in the journal first.
 
-A protective deed or an undo that a crash interrupts is done again, since twice is safer than
+A protective action or an undo that a crash interrupts is done again, since twice is safer than
 never. A command on recovery is launched exactly once.
 """
 
@@ -16,14 +16,15 @@ from functools import partial
 
 import msgspec
 
+from thermoledger.actuators.actions.base import Attempt, Trigger
+from thermoledger.actuators.actions.stop_unit import StopUnit
+from thermoledger.actuators.registry import AnyAction
 from thermoledger.control.guard.ladder import Rung, Step
-from thermoledger.guard import deeds
-from thermoledger.guard.action_settings import Deed, Request, StopUnit
 from thermoledger.guard.reporting.events import EventLog
-from thermoledger.guard.state.journal import Debt, Episode, Journal
+from thermoledger.guard.state.journal import Applied, Episode, Journal
 from thermoledger.model.errors import ThermoledgerError
 
-# Deeds that fall due together keep their order if each takes less than this.
+# Actions that fall due together keep their order if each takes less than this.
 CLIMB_ORDER_S = 0.25
 RECOVERY_ORDER_S = 1.0
 FIRST_RETRY_S = 1.0
@@ -34,8 +35,8 @@ RECEIPT_PREFIX = "launched-"
 @dataclass(eq=False)
 class _Task:
     key: str
-    deed: Deed
-    occasion: deeds.Occasion
+    action: AnyAction
+    trigger: Trigger
     undo: bool = False
     started_s: float = field(default_factory=time.monotonic)
     tried: threading.Event = field(default_factory=threading.Event)
@@ -43,7 +44,7 @@ class _Task:
     last_try: threading.Event = field(default_factory=threading.Event)
     abort: threading.Event = field(default_factory=threading.Event)
     # Earlier requests to the same URL, which could land after this one and overwrite it.
-    rivals: list["_Task"] = field(default_factory=list)
+    overlapping: list["_Task"] = field(default_factory=list)
 
     def cancel(self) -> None:
         self.last_try.set()
@@ -53,8 +54,8 @@ class _Task:
 class Runner:
     """Its methods are for one thread, and only `finish` waits."""
 
-    def __init__(self, configured: Sequence[Deed], journal: Journal, events: EventLog) -> None:
-        self._deeds = {_key(deed): deed for deed in configured}
+    def __init__(self, configured: Sequence[AnyAction], journal: Journal, events: EventLog) -> None:
+        self._actions = {action_key(action): action for action in configured}
         self._journal = journal
         self._events = events
         self._tasks: list[_Task] = []
@@ -63,7 +64,7 @@ class Runner:
         """Take over from an earlier run: keep its episode, or finish its recovery."""
         record = self._journal.record
         if record.episode is None:
-            self._settle(
+            self._undo_all(
                 Step("resumed", "An earlier run left its recovery unfinished.", "recovery")
             )
         elif on_recovery := self._due("recovery"):
@@ -81,40 +82,40 @@ class Runner:
                 record.episode = Episode(os.urandom(6).hex(), [], self._due("recovery"))
             if rung not in record.episode.rungs:
                 record.episode.rungs.append(rung)
-            done = {key for key, debt in record.debts.items() if debt.finished}
+            done = {key for key, entry in record.applied.items() if entry.finished}
         for task in self._tasks:
-            if task.deed.on == "recovery":
+            if task.action.on == "recovery":
                 task.last_try.set()
-        for key, deed in self._due(rung).items():
+        for key, action in self._due(rung).items():
             if key not in done:
-                self._start(self._apply, _Task(key, deed, self._occasion(step)), CLIMB_ORDER_S)
+                self._start(self._apply, _Task(key, action, self._trigger(step)), CLIMB_ORDER_S)
 
-    def insist(self, step: Step) -> None:
+    def repeat_critical(self, step: Step) -> None:
         """Still critical: try again what failed, and stop a unit that has been started since."""
         with self._journal.edit() as record:
-            done = {key for key, debt in record.debts.items() if debt.finished}
+            done = {key for key, entry in record.applied.items() if entry.finished}
         under_way = {task.key for task in self._tasks if not task.over.is_set()}
-        occasion = self._occasion(replace(step, rung="critical"))
-        for key, deed in self._due("critical").items():
-            if key not in under_way and (key not in done or isinstance(deed, StopUnit)):
-                self._start(self._apply, _Task(key, deed, occasion), CLIMB_ORDER_S)
+        trigger = self._trigger(replace(step, rung="critical"))
+        for key, action in self._due("critical").items():
+            if key not in under_way and (key not in done or isinstance(action, StopUnit)):
+                self._start(self._apply, _Task(key, action, trigger), CLIMB_ORDER_S)
 
     def recover(self, step: Step) -> None:
         with self._journal.edit() as record:
             if record.episode:
-                for key, deed in record.episode.on_recovery.items():
-                    record.due_on_recovery[f"{record.episode.id}-{key}"] = deed
+                for key, action in record.episode.on_recovery.items():
+                    record.due_on_recovery[f"{record.episode.id}-{key}"] = action
             record.episode = None
-            for debt in record.debts.values():
-                debt.finished = False
+            for entry in record.applied.values():
+                entry.finished = False
             for task in self._tasks:
-                if task.deed.on != "recovery" and not task.undo:
+                if task.action.on != "recovery" and not task.undo:
                     task.cancel()
-        self._settle(step)
+        self._undo_all(step)
 
     def finish(self) -> bool:
         """Let what is under way have its try. False if the journal still holds work."""
-        longest_s = max((task.deed.timeout_s for task in self._tasks), default=0)
+        longest_s = max((task.action.timeout_s for task in self._tasks), default=0)
         deadline_s = time.monotonic() + longest_s + 2 * RECOVERY_ORDER_S
         for task in self._tasks:
             task.last_try.set()
@@ -122,24 +123,24 @@ class Runner:
             if not task.over.wait(max(0.0, deadline_s - time.monotonic())):
                 task.cancel()
                 task.over.wait(RECOVERY_ORDER_S)
-        return not (self._journal.record.debts or self._journal.record.due_on_recovery)
+        return not (self._journal.record.applied or self._journal.record.due_on_recovery)
 
-    def _due(self, rung: Rung) -> dict[str, Deed]:
-        return {key: deed for key, deed in self._deeds.items() if deed.on == rung}
+    def _due(self, rung: Rung) -> dict[str, AnyAction]:
+        return {key: action for key, action in self._actions.items() if action.on == rung}
 
-    def _occasion(self, step: Step) -> deeds.Occasion:
-        return deeds.Occasion(step, self._events.host, time.time())
+    def _trigger(self, step: Step) -> Trigger:
+        return Trigger(step, self._events.host, time.time())
 
-    def _settle(self, step: Step) -> None:
+    def _undo_all(self, step: Step) -> None:
         with self._journal.edit() as record:
-            debts, due = list(record.debts.items()), list(record.due_on_recovery.items())
-        occasion = self._occasion(step)
+            applied, due = list(record.applied.items()), list(record.due_on_recovery.items())
+        trigger = self._trigger(step)
         under_way = {task.key for task in self._tasks if not task.over.is_set()}
-        for key, debt in reversed(debts):
-            self._start(self._undo, _Task(key, debt.deed, occasion, undo=True), RECOVERY_ORDER_S)
-        for key, deed in due:
+        for key, entry in reversed(applied):
+            self._start(self._undo, _Task(key, entry.action, trigger, undo=True), RECOVERY_ORDER_S)
+        for key, action in due:
             if key not in under_way:
-                self._start(self._conclude, _Task(key, deed, occasion), RECOVERY_ORDER_S)
+                self._start(self._run_on_recovery, _Task(key, action, trigger), RECOVERY_ORDER_S)
 
     def _start(self, work: Callable[[_Task], None], task: _Task, order_s: float) -> None:
         earlier = [each for each in self._tasks if not each.over.is_set()]
@@ -152,14 +153,14 @@ class Runner:
             try:
                 for each in earlier:
                     each.tried.wait(max(0.0, each.started_s + order_s - time.monotonic()))
-                if isinstance(task.deed, Request):
-                    task.rivals = [each for each in earlier if _overlaps(each, task.deed.url)]
+                if target := task.action.remote_target:
+                    task.overlapping = [each for each in earlier if _overlaps(each, target)]
                 else:
                     for each in replaced:
                         each.over.wait(RECOVERY_ORDER_S)
                 work(task)
             finally:
-                task.rivals = []
+                task.overlapping = []
                 task.tried.set()
                 task.over.set()
 
@@ -167,57 +168,57 @@ class Runner:
 
     def _apply(self, task: _Task) -> None:
         def attempt() -> str | None:
-            if task.key not in self._journal.record.debts and not deeds.is_needed(task.deed):
+            if task.key not in self._journal.record.applied and task.action.observe():
                 return "it is not running, so it is left alone"
             with self._journal.edit() as record:
                 if task.abort.is_set():
                     return "it is no longer wanted"
-                record.debts.setdefault(task.key, Debt(task.deed))
+                record.applied.setdefault(task.key, Applied(task.action))
             self._journal.sync()
-            deeds.perform(task.deed, task.occasion, task.abort)
+            task.action.apply(Attempt(task.trigger, task.abort))
             return None
 
-        if self._persist(task, attempt, task.deed.retries):
+        if self._try(task, attempt, task.action.retries):
             with self._journal.edit() as record:
-                if task.key in record.debts and not task.abort.is_set():
-                    record.debts[task.key].finished = True
-            self._outlast_rivals(task, attempt)
+                if task.key in record.applied and not task.abort.is_set():
+                    record.applied[task.key].finished = True
+            self._repeat_after_overlapping(task, attempt)
 
     def _undo(self, task: _Task) -> None:
-        if deeds.has_undo(task.deed):
+        if task.action.has_undo:
             self._journal.sync()
-            attempt = partial(deeds.perform, task.deed, task.occasion, task.abort, undo=True)
-            if not self._persist(task, attempt, retries=None):
+            attempt = partial(task.action.undo, Attempt(task.trigger, task.abort))
+            if not self._try(task, attempt, retries=None):
                 return
-            self._outlast_rivals(task, attempt)
+            self._repeat_after_overlapping(task, attempt)
         with self._journal.edit() as record:
             if not task.abort.is_set():
-                record.debts.pop(task.key, None)
+                record.applied.pop(task.key, None)
 
-    def _conclude(self, task: _Task) -> None:
+    def _run_on_recovery(self, task: _Task) -> None:
         receipt = self._journal.folder / f"{RECEIPT_PREFIX}{task.key}"
         self._journal.sync()
         if not receipt.exists():
-            attempt = partial(deeds.perform, task.deed, task.occasion, task.abort, receipt=receipt)
-            if self._persist(task, attempt, task.deed.retries):
-                self._outlast_rivals(task, attempt)
+            attempt = partial(task.action.apply, Attempt(task.trigger, task.abort, receipt))
+            if self._try(task, attempt, task.action.retries):
+                self._repeat_after_overlapping(task, attempt)
         with self._journal.edit() as record:
             record.due_on_recovery.pop(task.key, None)
         if self._journal.sync():
             with contextlib.suppress(OSError):
                 receipt.unlink()
 
-    def _outlast_rivals(self, task: _Task, attempt: Callable[[], str | None]) -> None:
-        for rival in task.rivals:
-            while not rival.over.wait(CLIMB_ORDER_S):
+    def _repeat_after_overlapping(self, task: _Task, attempt: Callable[[], str | None]) -> None:
+        for earlier in task.overlapping:
+            while not earlier.over.wait(CLIMB_ORDER_S):
                 if task.abort.is_set():
                     return
-        if task.rivals:
-            self._persist(task, attempt, task.deed.retries)
+        if task.overlapping:
+            self._try(task, attempt, task.action.retries)
 
-    def _persist(self, task: _Task, attempt: Callable[[], str | None], retries: int | None) -> bool:
+    def _try(self, task: _Task, attempt: Callable[[], str | None], retries: int | None) -> bool:
         """Whether an attempt worked. One that had nothing to do returns why. None is no limit."""
-        step, what = task.occasion.step, deeds.name(task.deed, undo=task.undo)
+        step, what = task.trigger.step, task.action.describe(undo=task.undo)
         pause_s = FIRST_RETRY_S
         for number in itertools.count():
             if task.abort.is_set():
@@ -225,7 +226,7 @@ class Runner:
             try:
                 skipped = attempt()
             except Exception as error:  # such as no memory for a thread, which may pass
-                if number <= task.deed.retries:
+                if number <= task.action.retries:
                     # Only our own messages are known to hold no secret.
                     cause = error if isinstance(error, ThermoledgerError) else type(error).__name__
                     reason = f"On {step.rung}, try {number + 1} to {what} failed: {cause}."
@@ -243,13 +244,13 @@ class Runner:
         return False
 
 
-def _key(deed: Deed) -> str:
-    """The same in every run, wherever the deed stands in the settings."""
-    return hashlib.blake2s(msgspec.json.encode(deed), digest_size=8).hexdigest()
+def action_key(action: AnyAction) -> str:
+    """The same in every run, wherever the action stands in the settings."""
+    return hashlib.blake2s(msgspec.json.encode(action), digest_size=8).hexdigest()
 
 
-def _overlaps(task: _Task, url: str) -> bool:
-    if not isinstance(task.deed, Request) or task.deed.url != url:
+def _overlaps(task: _Task, target: str) -> bool:
+    if task.action.remote_target != target:
         return False
     # One that has just had its answer needs a moment to end.
     return not task.over.wait(CLIMB_ORDER_S if task.tried.is_set() else 0)

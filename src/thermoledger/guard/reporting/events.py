@@ -1,4 +1,4 @@
-"""Says what the guard did and why: in its log, in its counters and to a ledger."""
+"""Sends each of the guard's events to its log, its counters and a ledger."""
 
 import logging
 import threading
@@ -7,8 +7,8 @@ from collections import Counter
 from dataclasses import replace
 
 from thermoledger.control.guard.ladder import STILL_CRITICAL, Step
-from thermoledger.logs.options import printable
 from thermoledger.model.events import Event
+from thermoledger.model.text import printable
 from thermoledger.net.reporter import Reporter
 
 TROUBLES = (
@@ -44,7 +44,7 @@ class EventLog:
             self._reporter.send(replace(event, numbers=step.numbers))
 
     def emit_for(self, cause: Step, code: str, reason: str) -> None:
-        """What followed from a step, with that step's devices and numbers."""
+        """Emits a consequence of a step, with that step's devices and numbers."""
         self.emit(replace(cause, code=code, reason=reason))
 
     def counts(self) -> dict[str, int]:

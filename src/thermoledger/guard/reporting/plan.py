@@ -1,8 +1,8 @@
 """The guard's settings in words, for its start and for a replay."""
 
+from thermoledger.actuators.hardware.cap_clock import CapClock
+from thermoledger.actuators.registry import AnyAction, AnyHardware
 from thermoledger.control.guard.ladder import Rung
-from thermoledger.guard import deeds
-from thermoledger.guard.action_settings import CapClock, HardwareAction, LimitPower
 from thermoledger.guard.settings import RUNGS, GuardSettings
 
 _UNSET = {
@@ -25,11 +25,11 @@ def describe(settings: GuardSettings) -> list[str]:
         lines.append(f"  always: cap the clock at {settings.max_clock_mhz} MHz")
     if ceiling_c := settings.governed_ceiling_c:
         lines.append(f"  always: govern the clock to stay under {ceiling_c:g} °C")
-    for occasion in ("always", *RUNGS):
-        if names := _action_names(settings, occasion):
-            lines.append(f"  {occasion}: {'; '.join(names)}")
-        elif occasion in ("critical", "blind"):
-            lines.append(f"  {occasion}: no action is set")
+    for rung in ("always", *RUNGS):
+        if names := _action_names(settings, rung):
+            lines.append(f"  {rung}: {'; '.join(names)}")
+        elif rung in ("critical", "blind"):
+            lines.append(f"  {rung}: no action is set")
     if _lifts_clock_lock(settings):
         lines.append(
             "This lifts any clock lock set by another tool, such as `nvidia-smi -lgc`. "
@@ -53,15 +53,9 @@ def _lifts_clock_lock(settings: GuardSettings) -> bool:
     return bool(caps or settings.governed_ceiling_c) and not has_own
 
 
-def _action_names(settings: GuardSettings, occasion: str) -> list[str]:
-    hardware = [action for action in settings.hardware_actions() if action.on == occasion]
-    due = [deed for deed in settings.deeds() if deed.on == occasion]
-    return [*map(_hardware_name, hardware), *map(deeds.name, due)]
-
-
-def _hardware_name(action: HardwareAction) -> str:
-    if isinstance(action, CapClock):
-        return f"cap the clock at {action.mhz} MHz"
-    if isinstance(action, LimitPower):
-        return f"limit the power to {action.watts:g} W"
-    return f"apply a fan curve to {action.pwm or 'the GPU fans'}"
+def _action_names(settings: GuardSettings, rung: str) -> list[str]:
+    actions: list[AnyAction | AnyHardware] = [
+        *settings.hardware_actions(),
+        *settings.rung_actions(),
+    ]
+    return [action.describe() for action in actions if action.on == rung]

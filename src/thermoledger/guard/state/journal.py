@@ -11,12 +11,12 @@ import threading
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
 
 import msgspec
 
+from thermoledger.actuators.hardware.base import Control
+from thermoledger.actuators.registry import AnyAction
 from thermoledger.control.guard.ladder import Rung
-from thermoledger.guard.action_settings import Deed
 from thermoledger.model.errors import ThermoledgerError
 
 FORMAT = 1
@@ -25,31 +25,20 @@ SLOT_BYTES = 64 << 10
 # A disk that is slower than this does not hold up protection.
 SYNC_WAIT_S = 0.5
 
-LeverKind = Literal["clock", "power", "gpu_fan", "pwm_fan"]
-
 log = logging.getLogger(__name__)
 
 
 class Episode(msgspec.Struct):
     id: str
     rungs: list[Rung]
-    on_recovery: dict[str, Deed]
+    on_recovery: dict[str, AnyAction]
 
 
-class Debt(msgspec.Struct):
-    """A deed that may have taken effect, and so has to be undone."""
+class Applied(msgspec.Struct):
+    """An action that may have taken effect, and so has to be undone."""
 
-    deed: Deed
+    action: AnyAction = msgspec.field(name="deed")
     finished: bool = False
-
-
-class Lever(msgspec.Struct, frozen=True):
-    """A hardware setting that the guard has taken over."""
-
-    kind: LeverKind
-    target: str  # a GPU's UUID, or a file
-    baseline: int | None = None
-    standing: int | None = None  # the fixed cap, which holds between a crash and the restart
 
 
 class Zone(msgspec.Struct, frozen=True):
@@ -58,13 +47,15 @@ class Zone(msgspec.Struct, frozen=True):
 
 
 class Record(msgspec.Struct):
+    """Where a field has a `name`, that is what format 1 calls it on disk."""
+
     format: int = FORMAT
     sequence: int = 0
     boot_id: str = ""
     episode: Episode | None = None
-    debts: dict[str, Debt] = msgspec.field(default_factory=dict)
-    due_on_recovery: dict[str, Deed] = msgspec.field(default_factory=dict)
-    levers: dict[str, Lever] = msgspec.field(default_factory=dict)
+    applied: dict[str, Applied] = msgspec.field(default_factory=dict, name="debts")
+    due_on_recovery: dict[str, AnyAction] = msgspec.field(default_factory=dict)
+    controls: dict[str, Control] = msgspec.field(default_factory=dict, name="levers")
     zone: Zone | None = None
 
 
@@ -92,9 +83,9 @@ class Journal:
         if self.record.boot_id != boot_id():
             # A reboot resets the hardware and restarts the engines: nothing done still holds.
             self.record.boot_id = boot_id()
-            self.record.levers.clear()
-            for debt in self.record.debts.values():
-                debt.finished = False
+            self.record.controls.clear()
+            for applied in self.record.applied.values():
+                applied.finished = False
         self._changed = threading.Condition()
         self._tried_sequence = self.record.sequence
         self._closed = False

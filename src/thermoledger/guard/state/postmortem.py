@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from thermoledger.control.guard.ladder import Level, Step
-from thermoledger.control.guard.sensors import Sample, SensorWatch
+from thermoledger.control.guard.ladder import Step
+from thermoledger.control.guard.sensors import SensorWatch
+from thermoledger.control.guard.shutdown_cause import likely_cause
 from thermoledger.guard.settings import GuardSettings
 from thermoledger.guard.state.journal import boot_id
 from thermoledger.model import channels
@@ -17,7 +18,6 @@ from thermoledger.sources.black_box import Entry
 FINAL_S = 300.0
 DECISIVE_S = 60.0
 LINE_S = 30.0
-SCARCE_MEMORY_MB = 1024.0
 
 # Heading, channel family, and how a line sums up its readings.
 _COLUMNS = (
@@ -59,42 +59,11 @@ def examine(state_dir: Path, settings: GuardSettings) -> PostMortem | None:
     moments = [_Moment(end_s - monotonic_s, entry) for monotonic_s, entry in final]
     rebooted = last.header.boot_id != boot_id()
     what = "the machine went down" if rebooted else "the guard died, but the machine stayed up"
-    verdict, numbers = _verdict([m for m in moments if m.before_end_s <= DECISIVE_S], settings)
+    polls = [(-m.before_end_s, m.entry.readings()) for m in moments if m.before_end_s <= DECISIVE_S]
+    verdict, numbers = likely_cause(polls, SensorWatch(settings, last.header.interval_s))
     reason = f"Unclean shutdown at {_clock_time(last.row.time_s)}: {what}. {verdict}"
     numbers |= {"last_reading_s": last.row.time_s, "rebooted": float(rebooted)}
     return PostMortem(Step("unclean_shutdown", reason, numbers=numbers), _table(moments))
-
-
-def _verdict(moments: Sequence[_Moment], settings: GuardSettings) -> tuple[str, dict[str, float]]:
-    sensors = SensorWatch(settings, moments[-1].entry.header.interval_s)
-    worst = None
-    for moment in moments:
-        now_s = -moment.before_end_s
-        sensors.observe(now_s, [Sample(each, now_s, 0) for each in moment.entry.readings()])
-        # The very last reading never had the chance to be confirmed.
-        values_c = sensors.samples_c if moment is moments[-1] else {}
-        for sensor, value_c in (*sensors.ladder.confirmed().items(), *values_c.items()):
-            band = sensors.ladder.watches[sensor].band
-            found = (band.level(value_c), value_c - band.warn_c, value_c, sensor)
-            worst = max(found, worst or found)
-    free_mb = min(_values(moments, channels.FREE_MEMORY_MB), default=None)
-    numbers = {} if free_mb is None else {"free_memory_mb": free_mb}
-    memory = ""
-    if free_mb is not None and free_mb < SCARCE_MEMORY_MB:
-        memory = f" Free memory fell to {free_mb:g} MB, which can freeze a machine by itself."
-    if worst is None or (worst[0] is Level.NORMAL and sensors.ladder.blind):
-        return (
-            f"Sensors were missing in the final minute, so heat is not ruled out.{memory}",
-            numbers,
-        )
-    level, _, value_c, sensor = worst
-    verdict = (
-        "does not point to heat: nearest to its warning level was",
-        "was warm but not critical, so heat is not certain:",
-        "points to heat:",
-    )[level]
-    numbers |= {"temperature_c": value_c, "points_to_heat": float(level is Level.CRITICAL)}
-    return f"The final minute {verdict} {sensor} at {value_c:g} °C.{memory}", numbers
 
 
 def _values(moments: Sequence[_Moment], family: str) -> list[float]:
