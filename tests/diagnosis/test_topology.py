@@ -42,6 +42,12 @@ def test_a_slot_adds_to_its_host(tmp_path, text, name):
     assert topology.position_of(gpu_device(host="n2", index=3)) == Position()
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_no_break_space_does_not_split_a_rack(tmp_path, encoding):
+    topology = read(tmp_path, "host,rack\nn1,rack 7\nn2,rack\u00a07\n".encode(encoding))
+    assert {topology.position_of(gpu_device(host=h)).rack for h in ("n1", "n2")} == {"rack 7"}
+
+
 def test_the_file_wins_over_labels_and_an_id_over_its_host(tmp_path):
     topology = read(tmp_path, "id,host,rack\nGPU-a,,r9\n,n1,r7\n")
     device = gpu_device(uuid="GPU-a", host="n1", labels=(("rack", "r1"), ("height", "U4")))
@@ -61,7 +67,7 @@ def test_the_file_wins_over_labels_and_an_id_over_its_host(tmp_path):
         ("n1,r7,12\n", "t.csv", "no header row"),
         ("host,rack\n", "t.csv", "no positions"),
         ('host,rack\nn1,"a\n', "t.csv", "line 2"),
-        ("host,rack\nn1,ä\n".encode("utf-16"), "t.csv", "UTF-8"),
+        ("host,rack\nn1,ä\n".encode("cp1252"), "t.csv", "UTF-8"),
         ("[[position]]\nhost = 'a'\nhieght = 3\n", "t.toml", "position 1: `hieght`"),
         ("[[position]]\nhost = ['a']\n", "t.toml", "`host` must be a name"),
         ("[hosts.a]\nrack = 1\n", "t.toml", r"only \[\[position\]\]"),

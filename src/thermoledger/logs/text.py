@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import webencodings
 from numpy.typing import NDArray
 
 from thermoledger.logs.inputs import Readable
@@ -30,10 +31,10 @@ class Block:
         return len(self.ends)
 
     def line(self, row: int) -> str:
-        return self.data[self._start(row) : self.ends[row]].decode(errors="replace")
+        return self.data[self._start(row) : self.ends[row]].decode()
 
     def lines(self) -> list[str]:
-        return self.data.decode(errors="replace").split("\n")[:-1]
+        return self.data.decode().split("\n")[:-1]
 
     def cut(self, first: int, stop: int) -> "Block":
         stop = min(stop, len(self))
@@ -76,12 +77,12 @@ def read_blocks(name: str, stream: Readable) -> Iterator[Block]:
 
 
 def _utf8_chunks(stream: Readable) -> Iterator[tuple[bytes, bool]]:
+    """Each chunk, and whether it is the last. A byte order mark chooses the encoding."""
+    decoder = webencodings.IncrementalDecoder("utf-8")
     chunk = stream.read(BLOCK_BYTES)
-    is_utf16 = chunk.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    decoder = codecs.getincrementaldecoder("utf-16")(errors="replace")
     while chunk:
         following = stream.read(BLOCK_BYTES)
-        text = decoder.decode(chunk).encode() if is_utf16 else chunk
+        text = decoder.decode(chunk, final=not following).encode()
         # A power cut leaves runs of NUL where the last writes should be.
         yield text.translate(None, b"\0") if b"\0" in text else text, not following
         chunk = following
@@ -93,5 +94,6 @@ def _plain(data: bytes) -> bytes:
     if b"\x1b" in data:
         data = _COLOUR_CODE.sub(b"", data)
     if not data.isascii():
+        # Files that were joined have their marks in the middle.
         data = data.replace(codecs.BOM_UTF8, b"").replace("\N{NO-BREAK SPACE}".encode(), b" ")
     return data

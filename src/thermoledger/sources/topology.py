@@ -16,8 +16,9 @@ from thermoledger.model.topology import (
     parse_step,
     position_from_labels,
 )
+from thermoledger.sources.text_file import read_text
 
-MAX_TOPOLOGY_BYTES = 16 << 20
+MAX_TOPOLOGY_MIB = 16
 KEYS = ("host", "index", "id", *NAME_KEYS, *NUMBER_KEYS)
 _OTHER_NAMES = {"hostname": "host", "gpu": "index", "uuid": "id", "cooling_zone": "zone"}
 _LINES_BEFORE_HEADER = 20
@@ -28,7 +29,7 @@ _Rows = Iterator[tuple[str, Mapping[str, str]]]  # where each is, for messages, 
 
 
 def read_topology(path: Path) -> Topology:
-    text = _read_text(path)
+    text = read_text(path, "a topology file", MAX_TOPOLOGY_MIB).replace("\N{NO-BREAK SPACE}", " ")
     rows = _toml_rows(path, text) if path.suffix.lower() == ".toml" else _csv_rows(path, text)
     hosts: dict[str, Position] = {}
     slots: dict[tuple[str, int], Position] = {}
@@ -48,19 +49,6 @@ def read_topology(path: Path) -> Topology:
     if not (hosts or slots or devices):
         raise ThermoledgerError(f"{path}: it gives no positions")
     return Topology(hosts, slots, devices)
-
-
-def _read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_TOPOLOGY_BYTES + 1)
-        if len(content) > MAX_TOPOLOGY_BYTES:
-            raise ThermoledgerError(f"{path}: a topology file may be 16 MiB at most")
-        return content.decode("utf-8-sig")
-    except OSError as error:
-        raise ThermoledgerError(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise ThermoledgerError(f"{path}: save it as UTF-8") from None
 
 
 def _toml_rows(path: Path, text: str) -> _Rows:
