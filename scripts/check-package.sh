@@ -16,8 +16,10 @@ for package in dist/*.whl "git+file://$root"; do
         --reinstall-package thermoledger "$package"
     venv/bin/thermoledger report log.csv --json | grep '"debt_minutes": *0.5' >/dev/null
     venv/bin/thermoledger report log.csv --html report.html >/dev/null
+    grep -q 'var uPlot' report.html
     venv/bin/python - <<'PYTHON'
-import importlib, pkgutil
+import importlib.util, pkgutil
+assert not importlib.util.find_spec("IPython")
 import thermoledger.cli.commands
 for module in pkgutil.walk_packages(thermoledger.cli.__path__, "thermoledger.cli."):
     importlib.import_module(module.name)

@@ -10,6 +10,7 @@ from tests.support.browser import watched_page
 from tests.support.components import real_data
 from tests.support.processes import run_cli
 from thermoledger.cli.main import main
+from thermoledger.pages import standalone
 
 NAME = "</script><img src=x onerror=alert(1)>'&"
 
@@ -51,6 +52,22 @@ def test_a_report_is_one_file_that_keeps_the_peak_and_shows_the_gap(page, browse
     with watched_page(browser, java_script_enabled=False) as plain:
         plain.goto(path.as_uri())
         assert "gpu1" in plain.locator("li").first.inner_text()
+
+
+def test_a_page_links_any_module_syntax_and_runs_no_other_script(page, tmp_path, monkeypatch):
+    assets = standalone.read_assets() | {
+        "a.js": 'export let n = 1; export const up = () => n++; export default "50% #°</script>";',
+        "b.js": 'import text, {\n n as total } from "./a.js"; import * as a from "./a.js";\n'
+        "a.up(); document.querySelector('main').append(text, total);",
+    }
+    monkeypatch.setattr(standalone, "read_assets", lambda: assets)
+    foreign = '<script>document.title = 1</script><script src="data:,document.title=2"></script>'
+    path = tmp_path / "page.html"
+    path.write_text(standalone.render("Kept", "b.js", {}, []) + foreign)
+    page.tolerated.append("Content Security Policy")
+    page.goto(path.as_uri())
+    expect(page.locator("main")).to_have_text("50% #°</script>2")
+    assert page.title() == "Kept"
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,12 @@
-"""The pages' files. The chart library comes from its own package, so nothing is fetched."""
+"""The pages' files, and the markup that carries their scripts. Nothing is fetched from outside."""
 
-import importlib.util
 import json
-import re
+import string
 from collections.abc import Mapping
+from importlib import resources
+from itertools import product
 from pathlib import Path
+from urllib.parse import quote
 
 from thermoledger.diagnosis.kinds import FINDING_KINDS
 from thermoledger.model import channels
@@ -13,16 +15,42 @@ from thermoledger.model.errors import ThermoledgerError
 STATIC_DIR = Path(__file__).with_name("static")
 CHART_SCRIPT = "uPlot.iife.js"
 CHART_STYLE = "uPlot.min.css"
-_IMPORT = re.compile(r'^import (\{[^}]*\}) from "\./([\w.-]+)";$', re.MULTILINE)
-_EXPORT = re.compile(r"^export (?=(?:async )?(?:function|const|class) (\w+))", re.MULTILINE)
+# What may stand as it is in a data URL, inside JSON, inside a script element.
+_PLAIN = " " + "".join(mark for mark in string.punctuation if mark not in '%#<"\\')
 
 
 def read_assets() -> dict[str, str]:
-    """By file name."""
-    library = [_chart_library_dir() / name for name in (CHART_SCRIPT, CHART_STYLE)]
+    """The text of each file, by its name."""
+    try:
+        folder = resources.files("thermoledger_uplot")  # put there by hatch_build.py
+    except ModuleNotFoundError:
+        raise ThermoledgerError("the chart library is missing; reinstall thermoledger") from None
     own = sorted(path for path in STATIC_DIR.iterdir() if path.is_file())
-    files = {path.name: path.read_text(encoding="utf-8") for path in (*own, *library)}
+    paths = (*own, folder / CHART_SCRIPT, folder / CHART_STYLE)
+    files = {path.name: path.read_text(encoding="utf-8") for path in paths}
     return files | {"channels.js": _channels_module(), "findings.js": _findings_module()}
+
+
+def import_map(assets: Mapping[str, str]) -> str:
+    """An import map that holds every module's text, so that the browser links them unfetched."""
+    names = [name for name in assets if name.endswith(".js") and name != CHART_SCRIPT]
+    urls = {}
+    for name in names:
+        source = assets[name]
+        # A module in a data URL has no folder, so it finds the others by their bare names.
+        for other, mark in product(names, "\"'"):
+            source = source.replace(f"{mark}./{other}{mark}", f"{mark}{other}{mark}")
+        named = f"{source}\n//# sourceURL={name}"
+        urls[name] = f"data:text/javascript;charset=utf-8,{quote(named, _PLAIN)}"
+    return json.dumps({"imports": urls})
+
+
+def module_scripts(entry: str, imports: str, nonce: str) -> str:
+    """The elements that run `entry` from an import map. What it imports inherits the nonce."""
+    return (
+        f'<script type="importmap" nonce="{nonce}">{imports}</script>\n'
+        f'<script type="module" nonce="{nonce}">import "{entry}";</script>'
+    )
 
 
 def _findings_module() -> str:
@@ -38,30 +66,3 @@ def _channels_module() -> str:
         f"export const SENSORS = {json.dumps(channels.TEMPERATURES)};\n"
         f"export const CHANNEL_WORDS = {json.dumps(words)};\n"
     )
-
-
-def bundled(entry: str, assets: Mapping[str, str]) -> str:
-    """One script, in which each module is a function's scope. It loads faster, and fits a file."""
-    scopes: dict[str, str] = {}
-
-    def include(name: str) -> None:
-        if name in scopes:
-            return
-        source = assets[name]
-        for _, needed in _IMPORT.findall(source):
-            include(needed)
-        body = _EXPORT.sub("", _IMPORT.sub(r'const \1 = modules["\2"];', source))
-        exported = ", ".join(_EXPORT.findall(source))
-        scopes[name] = f'modules["{name}"] = (() => {{\n{body}\nreturn {{ {exported} }};\n}})();'
-
-    include(entry)
-    return "\n".join(['(() => {\n"use strict";\nconst modules = {};', *scopes.values(), "})();"])
-
-
-def _chart_library_dir() -> Path:
-    # Found and not imported: only its script is used, and its Python side loads IPython.
-    spec = importlib.util.find_spec("uplot")
-    folder = Path(spec.origin).with_name("static") if spec and spec.origin else None
-    if folder is None or not (folder / CHART_SCRIPT).is_file():
-        raise ThermoledgerError("charts need the package uplot-python; reinstall thermoledger")
-    return folder

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import html
 import os
+import secrets
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -11,7 +12,13 @@ from pathlib import Path
 import msgspec
 
 from thermoledger.model.errors import ThermoledgerError
-from thermoledger.pages.assets import CHART_SCRIPT, CHART_STYLE, bundled, read_assets
+from thermoledger.pages.assets import (
+    CHART_SCRIPT,
+    CHART_STYLE,
+    import_map,
+    module_scripts,
+    read_assets,
+)
 
 _STYLES = (CHART_STYLE, "base.css", "parts.css")
 
@@ -19,10 +26,10 @@ _STYLES = (CHART_STYLE, "base.css", "parts.css")
 def render(title: str, entry: str, data: Mapping[str, object], plain: Sequence[str]) -> str:
     """`entry` is the module that draws `data`. `plain` is for viewers that run no scripts."""
     assets = read_assets()
-    script = f"{assets[CHART_SCRIPT]}\n{bundled(entry, assets)}"
+    nonce = secrets.token_urlsafe()
     style = "\n".join(assets[name] for name in _STYLES)
     policy = (
-        f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}; "
+        f"default-src 'none'; script-src 'nonce-{nonce}'; style-src {_digest(style)}; "
         "img-src data:; base-uri 'none'; form-action 'none'"
     )
     document = {**data, "title": title, "version": version("thermoledger")}
@@ -40,7 +47,8 @@ def render(title: str, entry: str, data: Mapping[str, object], plain: Sequence[s
 <p>Open this file in a browser to see its plots.</p></noscript>
 <main id="view"></main>
 <script type="application/json" id="data">{embedded}</script>
-<script>{script}</script>
+<script nonce="{nonce}">{assets[CHART_SCRIPT]}</script>
+{module_scripts(entry, import_map(assets), nonce)}
 </html>
 """
 

@@ -1,43 +1,26 @@
 """The dashboard's files, and the routes behind its lists. These routes are not a public API."""
 
-import hashlib
 import time
 from collections import Counter
-from pathlib import PurePath
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, FastAPI, HTTPException, Query, Request, Response
+from fastapi import APIRouter, FastAPI, Query, Response
 
 from thermoledger.diagnosis.kinds import KINDS
 from thermoledger.history.figures import Figures
 from thermoledger.ledger.records.cooldowns import load_cooldowns
 from thermoledger.model.devices import host_device
 from thermoledger.pages import attention, places
-from thermoledger.pages.assets import bundled, read_assets
 from thermoledger.pages.done import latest_actions
 from thermoledger.server.context import Context
 from thermoledger.server.dashboard import actions as dashboard_actions
-from thermoledger.server.dashboard import charts
+from thermoledger.server.dashboard import charts, files
 from thermoledger.server.responses import json_response
 from thermoledger.server.routes.devices import DeviceId
 
 MAX_ROWS = 100
 GROUPS_PER_PAGE = 12
 MAX_PROBLEMS = 5
-_MEDIA_TYPES = {
-    ".html": "text/html",
-    ".js": "text/javascript",
-    ".css": "text/css",
-    ".svg": "image/svg+xml",
-}
-_HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
-    "img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; "
-    "frame-ancestors 'none'; require-trusted-types-for 'script'",
-    "X-Content-Type-Options": "nosniff",
-    "Referrer-Policy": "same-origin",
-    "Cache-Control": "no-cache",
-}
 
 Search = Annotated[str, Query(max_length=200)]
 Page = Annotated[int, Query(ge=0)]
@@ -45,7 +28,7 @@ Show = Literal["all", "attention", "debt", "silent", "fine", "cooling", "hosts"]
 
 
 def install(app: FastAPI, context: Context) -> None:
-    _serve_files(app)
+    files.install(app)
     charts.install(app, context)
     dashboard_actions.install(app, context)
     routes = APIRouter(prefix="/api/ui", include_in_schema=False)
@@ -130,25 +113,6 @@ def install(app: FastAPI, context: Context) -> None:
         )
 
     app.include_router(routes)
-
-
-def _serve_files(app: FastAPI) -> None:
-    assets = read_assets()
-    assets["app.js"] = bundled("app.js", assets)
-    tags = {name: hashlib.sha256(text.encode()).hexdigest()[:16] for name, text in assets.items()}
-
-    @app.get("/assets/{name}", include_in_schema=False)
-    async def asset(name: str, request: Request) -> Response:
-        if name not in assets:
-            raise HTTPException(404)
-        headers = _HEADERS | {"ETag": f'"{tags[name]}"'}
-        if request.headers.get("if-none-match") == headers["ETag"]:
-            return Response(status_code=304, headers=headers)
-        return Response(assets[name], 200, headers, _MEDIA_TYPES.get(PurePath(name).suffix))
-
-    @app.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
-    async def index(request: Request) -> Response:
-        return await asset("index.html", request)
 
 
 def _by_kind(context: Context, now_s: float) -> tuple[list[Figures], list[Figures]]:
