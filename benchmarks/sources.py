@@ -22,10 +22,10 @@ from tests.support.processes import run_cli
 from tests.support.sysfs_tree import SysfsTree
 from thermoledger.model.settings import SettingsFile
 from thermoledger.sources.exporters.source import ScrapeSource
-from thermoledger.sources.poller import Poller
+from thermoledger.sources.polling.poller import Poller
 from thermoledger.sources.prometheus.history import DAY_S, read_history
+from thermoledger.sources.registry import open_sources
 from thermoledger.sources.settings import SourcesSettings
-from thermoledger.sources.specs import open_sources
 
 EXPORTERS = 1250
 ROUNDS = 3

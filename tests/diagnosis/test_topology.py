@@ -3,7 +3,7 @@ import pytest
 from thermoledger.model.devices import gpu_device
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.topology import Position, Topology
-from thermoledger.sources.topology import read_topology
+from thermoledger.sources.files.topology import read_topology
 
 CSV = "host,index,rack,height,zone,loop,loop_order\nn1,,r7,12.5,east,A,\nn1,3,,,,,2\n"
 TOML = """

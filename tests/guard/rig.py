@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support.processes import THERMOLEDGER, eventually, run_cli
 from tests.support.sysfs_tree import SysfsTree
-from thermoledger.sources import black_box
+from thermoledger.sources.files import black_box
 
 COOL_C, WARM_C, HOT_C = 60, 91, 96
 

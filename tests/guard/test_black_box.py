@@ -10,7 +10,7 @@ from thermoledger.guard.state.recorder import Recorder
 from thermoledger.model.devices import gpu_device, host_device
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.readings import Reading
-from thermoledger.sources import black_box
+from thermoledger.sources.files import black_box
 
 GPU, HOST = gpu_device(uuid="GPU-1", host="spark", name="NVIDIA GB10"), host_device("spark")
 START_S = 1_800_000_000

@@ -23,7 +23,7 @@ from thermoledger.ledger.records.cooldowns import change_cooldowns, load_cooldow
 from thermoledger.ledger.records.maintenance import Request, done_jobs, record_job
 from thermoledger.ledger.settings import LedgerSettings
 from thermoledger.model.readings import Reading
-from thermoledger.sources import black_box
+from thermoledger.sources.files import black_box
 from thermoledger.store import events, schema
 from thermoledger.store.blocks import DAY_S
 

@@ -1,7 +1,7 @@
 import pytest
 
 from thermoledger.model.settings import SettingsFile
-from thermoledger.sources.specs import open_sources
+from thermoledger.sources.registry import open_sources
 
 
 @pytest.fixture

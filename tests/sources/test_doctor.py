@@ -9,7 +9,7 @@ from tests.support.processes import free_port, run_cli
 from tests.support.sysfs_tree import SysfsTree
 from thermoledger.cli.commands import doctor
 from thermoledger.cli.main import main
-from thermoledger.sources import checkup
+from thermoledger.sources.polling import checkup
 
 
 def test_it_shows_what_is_read_and_what_a_gpu_lacks(tmp_path):
@@ -27,7 +27,7 @@ def test_unasked_it_fails_only_where_nothing_can_be_read(tmp_path, monkeypatch, 
     tree = SysfsTree(tmp_path / "sys")
     if has_zones:
         tree.spark(61)
-    monkeypatch.setattr(doctor, "LOCAL_SPECS", (f"sysfs:{tmp_path / 'nowhere'}", tree.spec))
+    monkeypatch.setattr(doctor, "local_specs", lambda: (f"sysfs:{tmp_path / 'nowhere'}", tree.spec))
     assert main(["doctor", "--state-dir", str(tmp_path)]) == status
 
 

@@ -4,7 +4,7 @@ from tests.support.exporter import dcgm_text, serving
 from tests.support.processes import free_port
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.sources.base import SourceError
-from thermoledger.sources.specs import open_sources
+from thermoledger.sources.registry import open_sources
 
 TARGETS = "# rack 1\nhttp://127.0.0.1:1/a  # top\n\n http://127.0.0.1:1/b\nhttp://127.0.0.1:1/a\n"
 

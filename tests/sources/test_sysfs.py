@@ -9,7 +9,7 @@ from tests.support.sysfs_tree import ABSENT, SysfsTree, gpu_metrics, write
 from thermoledger.model.devices import gpu_device
 from thermoledger.model.readings import Reading
 from thermoledger.sources.base import SourceError
-from thermoledger.sources.shared_board import SharedBoard
+from thermoledger.sources.polling.shared_board import SharedBoard
 from thermoledger.sources.sysfs import reader as sysfs_reader
 
 

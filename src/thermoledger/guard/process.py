@@ -30,8 +30,8 @@ from thermoledger.model import channels
 from thermoledger.model.readings import Reading
 from thermoledger.model.text import printable
 from thermoledger.sources.base import Source
-from thermoledger.sources.black_box import CLOCK_CAP_MHZ
-from thermoledger.sources.shared_board import SharedBoard
+from thermoledger.sources.files.black_box import CLOCK_CAP_MHZ
+from thermoledger.sources.polling.shared_board import SharedBoard
 
 LONGEST_READ_WAIT_S = 0.5
 CLEANUP_WAIT_S = 30.0

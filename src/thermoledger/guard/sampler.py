@@ -15,7 +15,7 @@ from thermoledger.control.guard.sensors import Sample
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.readings import Reading
 from thermoledger.sources.base import Source
-from thermoledger.sources.poller import LOCAL_DEADLINE_S, OTHER_DEADLINE_S, STOP_WAIT_S
+from thermoledger.sources.polling.poller import LOCAL_DEADLINE_S, OTHER_DEADLINE_S, STOP_WAIT_S
 
 # A source is given this many times the length of its last read before it counts as lost.
 SLOW_READS = 3

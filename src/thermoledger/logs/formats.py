@@ -12,7 +12,7 @@ from thermoledger.logs.recording import LogFile
 from thermoledger.logs.snapshots import Snapshots
 from thermoledger.logs.text import Block, read_blocks
 from thermoledger.model.errors import ThermoledgerError
-from thermoledger.sources import black_box
+from thermoledger.sources.files import black_box
 
 TELLING_LINES = 200
 

@@ -13,7 +13,7 @@ from thermoledger.logs.spool import Spool
 from thermoledger.model import channels as ch
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.series import Series
-from thermoledger.sources import black_box
+from thermoledger.sources.files import black_box
 
 __all__ = ["LogNotes", "LogOptions", "read_logs"]
 

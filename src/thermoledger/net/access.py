@@ -18,6 +18,7 @@ class Access:
     ca_file: str | None = None
     verify: bool = True
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    context: ssl.SSLContext | None = None  # if given, `ca_file` and `verify` are not used
 
     def request_headers(self, url: str) -> dict[str, str]:
         """Credentials in the URL win over configured ones."""
@@ -32,7 +33,7 @@ class Access:
         return headers
 
     def tls_context(self) -> ssl.SSLContext:
-        return _tls_context(self.ca_file, self.verify)
+        return self.context or _tls_context(self.ca_file, self.verify)
 
 
 ANONYMOUS = Access()

@@ -48,7 +48,12 @@ def read_token() -> str | None:
     return os.environ.get(READ_TOKEN_VARIABLE, "").strip() or None
 
 
-def bears(authorization: str | None, token: str | None) -> bool:
+def any_token() -> str | None:
+    """The token to send when reading: the weaker one, if both are set."""
+    return read_token() or write_token()
+
+
+def has_bearer_token(authorization: str | None, token: str | None) -> bool:
     """Whether an Authorization header carries this token."""
     scheme, _, given = (authorization or "").partition(" ")
     if not token or scheme.lower() != "bearer":

@@ -5,14 +5,13 @@ import json
 import logging
 import threading
 from collections import deque
-from urllib.parse import urlsplit
 
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.events import MAX_EVENTS_PER_POST, Event
 from thermoledger.net.listen import write_token
+from thermoledger.net.urls import checked_url, without_login
 
 EVENTS_PATH = "/api/v1/events"
-TIMEOUT_S = 5.0
 RETRIED_CLIENT_ERRORS = (408, 429)
 
 log = logging.getLogger(__name__)
@@ -30,15 +29,12 @@ class Reporter:
         retry_s: float = 5.0,
     ) -> None:
         try:
-            parts = urlsplit(ledger_url)
-            host, self._port = parts.hostname, parts.port
-        except ValueError:
-            host = None
-        if not host or parts.scheme not in ("http", "https"):
-            raise ThermoledgerError("the ledger's address must look like http://HOST:9470")
-        self._host = host
-        self._secure = parts.scheme == "https"
-        self._path = parts.path.rstrip("/") + EVENTS_PATH
+            self._host = checked_url(ledger_url).hostname
+        except ThermoledgerError:
+            raise ThermoledgerError(
+                "the ledger's address must look like http://HOST:9470"
+            ) from None
+        self._url = without_login(ledger_url).rstrip("/") + EVENTS_PATH
         self._token = token or write_token()
         self._retry_s = retry_s
         self._waiting: deque[Event] = deque(maxlen=backlog)
@@ -100,30 +96,26 @@ class Reporter:
 
     def _post(self, batch: list[Event]) -> bool:
         """False if trying again could help."""
-        import http.client  # Not at the top: the gate must import quickly.
+        from thermoledger.net import http  # Not at the top: the gate must import quickly.
 
-        headers = {"Content-Type": "application/json"}
-        if self._token:
-            headers["Authorization"] = f"Bearer {self._token}"
-        connect = http.client.HTTPSConnection if self._secure else http.client.HTTPConnection
-        connection = connect(self._host, self._port, timeout=TIMEOUT_S)
         try:
             body = json.dumps([dataclasses.asdict(event) for event in batch], default=float)
-            connection.request("POST", self._path, body, headers)
-            status = connection.getresponse().status
-        except (OSError, http.client.HTTPException) as error:
-            self._note_failure(str(error) or type(error).__name__)
-            return False
+            http.request(
+                self._url,
+                method="POST",
+                body=body.encode(),
+                headers={"Content-Type": "application/json"},
+                access=http.Access(token=self._token),
+            )
         except (TypeError, ValueError) as error:
-            self._note_failure(type(error).__name__)  # Its text could quote the token.
-            return True
-        finally:
-            connection.close()
-        if status >= 300:
-            self._note_failure(f"it answered {status}")
+            self._note_failure(f"an event cannot be written as JSON ({type(error).__name__})")
+        except http.HttpError as error:
+            self._note_failure(error.cause)
+            status = error.status
+            return status is not None and status < 500 and status not in RETRIED_CLIENT_ERRORS
         else:
             self._failing = False
-        return status < 500 and status not in RETRIED_CLIENT_ERRORS
+        return True
 
     def _note_failure(self, cause: str) -> None:
         if not self._failing:

@@ -11,13 +11,13 @@ from functools import partial
 from thermoledger.control.placement.placer import PlacementSettings, Placer
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.events import Event
+from thermoledger.net.fetch import Fetcher
 from thermoledger.net.listen import Address, is_loopback, parse_listen, write_token
 from thermoledger.net.reporter import Reporter
 from thermoledger.router.backends.backend import Backend
 from thermoledger.router.backends.pool import Fleet
 from thermoledger.router.backends.probes import Prober
 from thermoledger.router.feeds import GuardFeed, LedgerFeed, guard_states, merged_heat
-from thermoledger.router.fetch import open_session
 from thermoledger.router.proxy.client import Client, Clients
 from thermoledger.router.proxy.dispatch import Dispatcher
 from thermoledger.router.proxy.routes import Routes
@@ -73,7 +73,7 @@ class Router:
         except OSError as error:
             raise ThermoledgerError(f"cannot listen on {self.address}: {error.strerror}") from None
         self.address = Address(host, self._server.sockets[0].getsockname()[1])
-        self._session = open_session()
+        self._fetcher = Fetcher(idle_s=4.0)
         self._align_tasks()
         # The first request should already find the models and any critical guard.
         with contextlib.suppress(TimeoutError):
@@ -119,7 +119,7 @@ class Router:
         for task in self._tasks.values():
             task.cancel()
         await asyncio.gather(*self._tasks.values(), return_exceptions=True)
-        await self._session.close()
+        self._fetcher.close()
         for backend in self.fleet.backends.values():
             backend.pool.close()
         self._send_reports(with_latency=True)
@@ -132,7 +132,7 @@ class Router:
             return
         self._align_feeds()
         self._probers = {
-            backend: self._probers.get(backend) or Prober(self.fleet, backend, self._session)
+            backend: self._probers.get(backend) or Prober(self.fleet, backend, self._fetcher)
             for backend in self.fleet.backends.values()
         }
         work: dict[object, tuple[Callable[[], Awaitable[None]], Callable[[], float]]] = {
@@ -166,11 +166,11 @@ class Router:
 
     async def _poll_ledger(self) -> None:
         if self._ledger:
-            await self._ledger.poll(self._session, self.fleet.device_ids, self.settings.poll_s)
+            await self._ledger.poll(self._fetcher, self.fleet.device_ids, self.settings.poll_s)
 
     async def _poll_guard(self, guard: GuardFeed) -> None:
         before = guard.states
-        await guard.poll(self._session, self.settings.poll_s)
+        await guard.poll(self._fetcher, self.settings.poll_s)
         if guard.states != before:
             self.fleet.obey_guards(guard_states(self._guards.values(), time.monotonic()))
 

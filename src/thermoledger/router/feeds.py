@@ -2,43 +2,27 @@
 
 import logging
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 from urllib.parse import urlencode
 
-import aiohttp
 import msgspec
 
 from thermoledger.control.placement.heat import DeviceHeat, Ranking
 from thermoledger.model import channels
-from thermoledger.model.devices import Limits
-from thermoledger.net.listen import read_token, write_token
-from thermoledger.router.fetch import FETCH_ERRORS, fetch
+from thermoledger.net.fetch import Fetcher
+from thermoledger.net.guard_status import PATH, GuardReading, NotAGuardStatus, read_status
+from thermoledger.net.listen import any_token
+from thermoledger.net.policy import HttpError
 from thermoledger.router.settings import parse_endpoint
 
 IDS_PER_REQUEST = 100
-STALE_INTERVALS = 3
 LEDGER_STALE_POLLS = 10
 TIMEOUT_S = 3.0
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
-
-
-class _GuardReading(msgspec.Struct):
-    id: str
-    age_s: float = 0.0
-    limits: Limits = Limits()
-    values: dict[str, float] = {}
-
-
-class _GuardAnswer(msgspec.Struct):
-    state: str
-    armed: bool
-    age_s: float | None
-    interval_s: float = 1.0
-    device_ids: list[str] = []
-    readings: list[_GuardReading] = []
+_RANKING = msgspec.json.Decoder(Ranking)
 
 
 class _Feed:
@@ -51,21 +35,17 @@ class _Feed:
     def is_fresh(self, now_s: float) -> bool:
         return now_s <= self.valid_until_s
 
-    async def _get(self, session: aiohttp.ClientSession, path: str, shape: type[T]) -> T | None:
-        token = read_token() or write_token()
+    async def _get(self, fetcher: Fetcher, path: str, read: Callable[[bytes], T]) -> T | None:
+        token = any_token()
         authorization = self._endpoint.authorization or (token and f"Bearer {token}")
+        headers = {"Authorization": authorization} if authorization else None
         try:
-            status, body = await fetch(session, self.name + path, authorization, TIMEOUT_S)
-            if status != 200:
-                raise ValueError(f"it answered {status}")
-            return msgspec.json.decode(body, type=shape)
-        except (*FETCH_ERRORS, msgspec.DecodeError, RecursionError) as error:
-            # A client error's own text can quote the request's headers.
-            own_words = (
-                isinstance(error, OSError | msgspec.DecodeError) or type(error) is ValueError
-            )
-            self._complain((own_words and str(error)) or type(error).__name__)
-            return None
+            return read(await fetcher.get(self.name + path, headers=headers, timeout_s=TIMEOUT_S))
+        except HttpError as error:
+            self._complain(error.cause)
+        except (NotAGuardStatus, msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            self._complain(str(error))
+        return None
 
     def _complain(self, cause: str) -> None:
         if self._complaint is None:
@@ -85,11 +65,11 @@ class LedgerFeed(_Feed):
         super().__init__(url)
         self.devices: dict[str, DeviceHeat] = {}
 
-    async def poll(self, session: aiohttp.ClientSession, ids: Sequence[str], poll_s: float) -> None:
+    async def poll(self, fetcher: Fetcher, ids: Sequence[str], poll_s: float) -> None:
         devices: dict[str, DeviceHeat] = {}
         for start in range(0, len(ids), IDS_PER_REQUEST):
             query = urlencode({"id": ids[start : start + IDS_PER_REQUEST]}, doseq=True)
-            answer = await self._get(session, f"/api/v1/placement?{query}", Ranking)
+            answer = await self._get(fetcher, f"/api/v1/placement?{query}", _RANKING.decode)
             if answer is None:
                 return
             devices |= {heat.id: heat for heat in answer.ranking}
@@ -103,25 +83,25 @@ class GuardFeed(_Feed):
         self.states: dict[str, str] = {}  # by device, and only from an armed guard in trouble
         self.devices: dict[str, DeviceHeat] = {}
 
-    async def poll(self, session: aiohttp.ClientSession, poll_s: float) -> None:
-        answer = await self._get(session, "/api/v1/guard", _GuardAnswer)
+    async def poll(self, fetcher: Fetcher, poll_s: float) -> None:
+        answer = await self._get(fetcher, PATH, read_status)
         if answer is None:
             return
-        if answer.age_s is None or answer.age_s > STALE_INTERVALS * answer.interval_s:
+        if answer.fresh_for_s < 0:
             self.valid_until_s = -float("inf")
             self._complain("its answer is stale")
             return
         binding = answer.armed and answer.state in ("warning", "critical")
-        ids = [*answer.device_ids, *(reading.id for reading in answer.readings)]
+        ids = [*answer.device_ids, *(reading.device.id for reading in answer.readings)]
         self.states = dict.fromkeys(ids, answer.state) if binding else {}
         self.devices = {heat.id: heat for heat in map(_heat, answer.readings)}
-        self._renew(max(STALE_INTERVALS * answer.interval_s - answer.age_s, poll_s + TIMEOUT_S))
+        self._renew(max(answer.fresh_for_s, poll_s + TIMEOUT_S))
 
 
-def _heat(reading: _GuardReading) -> DeviceHeat:
-    values, limits = reading.values, reading.limits
+def _heat(reading: GuardReading) -> DeviceHeat:
+    values, limits = reading.values, reading.device.limits
     return DeviceHeat(
-        id=reading.id,
+        id=reading.device.id,
         age_s=reading.age_s,
         temperature_c=values.get(channels.DIE, values.get(channels.BOARD)),
         throttle_c=limits.max_operating_c or limits.slowdown_c,

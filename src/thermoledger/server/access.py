@@ -7,7 +7,7 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from thermoledger.net.listen import bears, is_loopback
+from thermoledger.net.listen import has_bearer_token, is_loopback
 
 MAX_BODY_BYTES = 1 << 20
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
@@ -45,8 +45,8 @@ def refusal(method: str, path: str, headers: Headers, tokens: Tokens) -> tuple[i
             return 403, "without a token, this server answers only to localhost and 127.0.0.1"
     elif changes or path.startswith(_DATA_PREFIXES):
         authorization = headers.get("authorization")
-        may_write = bears(authorization, tokens.write)
-        if not may_write and not bears(authorization, tokens.read):
+        may_write = has_bearer_token(authorization, tokens.write)
+        if not may_write and not has_bearer_token(authorization, tokens.read):
             return 401, "send the token as Authorization: Bearer TOKEN"
         if changes and not may_write:
             return 403, "this token can only read"

@@ -1,5 +1,9 @@
-"""How a source is doing. Times here are on a monotonic clock, which the caller reads."""
+"""How a source is doing, what is logged about it, and when to ask a failing one again.
 
+Times here are on a monotonic clock, which the caller reads.
+"""
+
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -7,6 +11,11 @@ from typing import Literal
 from thermoledger.sources.base import Fault, SourceError
 
 State = Literal["starting", "ok"] | Fault
+
+MAX_RETRY_INTERVALS = 8
+MAX_RETRY_S = 60.0
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,19 +42,44 @@ class SourceStatus:
 
 
 class StatusTracker:
-    """One thread reports outcomes; any thread may ask for the status."""
+    """Logs each change of state once. Any thread may ask for the status."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, *, quiet: bool = False) -> None:
         self._name = name
+        self._quiet = quiet
+        self._failures = 0
+        self._logged: tuple[str, ...] = ("ok",)
         # Replaced whole, so that a reader never sees half an update.
         self._latest: tuple[float | None, SourceError | None, tuple[SourceError, ...]]
         self._latest = (None, None, ())
 
     def succeeded(self, monotonic_s: float, problems: Sequence[SourceError] = ()) -> None:
         self._latest = (monotonic_s, None, tuple(problems))
+        self._failures = 0
+        if problems:
+            faults = ("ok", *(problem.fault for problem in problems))
+            self._log_change(
+                faults, logging.WARNING, "partly read: " + "; ".join(map(str, problems))
+            )
+        else:
+            self._log_change(("ok",), logging.INFO, "ok")
 
     def failed(self, error: SourceError) -> None:
         self._latest = (self._latest[0], error, ())
+        self._failures += 1
+        state = self.status(0.0).state
+        self._log_change((state,), logging.WARNING, f"{state}: {error}")
+
+    def retry_s(self, interval_s: float) -> float:
+        """How long to wait after a failure: one interval, doubled with each further failure."""
+        intervals = min(1 << min(max(self._failures - 1, 0), 16), MAX_RETRY_INTERVALS)
+        return max(interval_s, min(intervals * interval_s, MAX_RETRY_S))
+
+    def _log_change(self, faults: tuple[str, ...], level: int, words: str) -> None:
+        # Compared by fault, since a message that holds an age would differ at every poll.
+        if faults != self._logged and not self._quiet:
+            log.log(level, "source %s is %s", self._name, words)
+        self._logged = faults
 
     def status(self, monotonic_s: float) -> SourceStatus:
         succeeded_s, error, problems = self._latest

@@ -17,10 +17,9 @@ from thermoledger.cli.render.progress import Progress
 from thermoledger.model import channels
 from thermoledger.model.readings import Reading
 from thermoledger.model.settings import SettingsFile
-from thermoledger.sources.checkup import Checkup, check
-from thermoledger.sources.specs import open_sources
+from thermoledger.sources.polling.checkup import Checkup, check
+from thermoledger.sources.registry import local_specs, open_sources
 
-LOCAL_SPECS = ("nvml", "nvidia-smi", "sysfs")
 CHECKS_AT_ONCE = 64
 MAX_DEVICES_SHOWN = 16
 LINE_WIDTH = 96
@@ -47,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    sources = open_sources(args.source or LOCAL_SPECS, SettingsFile(args.config))
+    sources = open_sources(args.source or local_specs(), SettingsFile(args.config))
     checkups = []
     with ThreadPoolExecutor(CHECKS_AT_ONCE) as pool, Progress("checking") as progress:
         for checkup in pool.map(check, sources):

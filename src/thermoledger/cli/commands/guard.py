@@ -18,8 +18,8 @@ from thermoledger.guard.state.locks import node_paths
 from thermoledger.logs.options import LogNotes
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.settings import SettingsFile
+from thermoledger.sources.registry import open_sources
 from thermoledger.sources.settings import SourcesSettings
-from thermoledger.sources.specs import open_sources
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

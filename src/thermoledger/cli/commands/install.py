@@ -21,7 +21,7 @@ from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.settings import SettingsFile, default_state_dir
 from thermoledger.model.text import printable
 from thermoledger.net.listen import parse_listen, read_token, write_token
-from thermoledger.sources.specs import open_sources
+from thermoledger.sources.registry import open_sources
 
 SYSTEM_STATE_DIR = Path("/var/lib/thermoledger")
 GUARD_ADDRESS = "127.0.0.1:9471"

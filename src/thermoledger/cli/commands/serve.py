@@ -18,7 +18,7 @@ from thermoledger.server.app import new_app, new_context
 from thermoledger.server.collection.discovery import discovers
 from thermoledger.server.running import listening_socket, new_server
 from thermoledger.server.settings import ServeSettings
-from thermoledger.sources.specs import open_sources
+from thermoledger.sources.registry import open_sources
 
 log = logging.getLogger(__name__)
 

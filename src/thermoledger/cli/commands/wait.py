@@ -15,7 +15,7 @@ from thermoledger.model import channels
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.settings import SettingsFile
 from thermoledger.model.text import printable
-from thermoledger.sources.specs import open_sources
+from thermoledger.sources.registry import open_sources
 
 EXIT_TIMED_OUT = 124  # as timeout(1)
 PROGRESS_S = 30.0

@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 from thermoledger.model.settings import default_state_dir
+from thermoledger.sources.registry import spec_forms
 
 
 def positive_number(text: str) -> float:
@@ -43,6 +44,5 @@ def add_sources(parser: argparse.ArgumentParser) -> None:
         "--source",
         action="append",
         metavar="SPEC",
-        help="nvml, nvidia-smi, sysfs[:ROOT], scrape:URL, scrape:@FILE, guard:URL, redfish:URL or "
-        "prometheus:URL; repeatable (default: what this machine has)",
+        help=f"one of {spec_forms()}; repeatable (default: what this machine has)",
     )

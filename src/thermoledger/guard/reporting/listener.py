@@ -12,10 +12,10 @@ from typing import Any
 
 import msgspec
 
-from thermoledger.guard.reporting.status import Snapshot, as_document, as_metrics
+from thermoledger.guard.reporting.status import Snapshot, as_metrics, as_status
 from thermoledger.model.errors import ThermoledgerError
-from thermoledger.net.listen import Address, bears, parse_listen, read_token, write_token
-from thermoledger.sources.guard import PATH, STALE_INTERVALS
+from thermoledger.net.guard_status import PATH, STALE_INTERVALS, status_document
+from thermoledger.net.listen import Address, has_bearer_token, parse_listen, read_token, write_token
 
 MAX_CONNECTIONS = 32
 IDLE_TIMEOUT_S = 5.0
@@ -77,10 +77,12 @@ class _Handler(BaseHTTPRequestHandler):
         if path == "/healthz":
             is_fresh = now_s - snapshot.polled_s <= STALE_INTERVALS * max(snapshot.interval_s, 1)
             self._answer(HTTPStatus.OK if is_fresh else HTTPStatus.SERVICE_UNAVAILABLE)
-        elif tokens and not any(bears(self.headers["Authorization"], token) for token in tokens):
+        elif tokens and not any(
+            has_bearer_token(self.headers["Authorization"], token) for token in tokens
+        ):
             self._answer(HTTPStatus.UNAUTHORIZED)
         elif path == PATH:
-            document = msgspec.json.encode(as_document(snapshot, now_s))
+            document = msgspec.json.encode(status_document(as_status(snapshot, now_s)))
             self._answer(HTTPStatus.OK, document, "application/json")
         elif path == "/metrics":
             metrics = as_metrics(snapshot, now_s).encode(errors="replace")

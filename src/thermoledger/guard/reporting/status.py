@@ -1,14 +1,13 @@
 """What the guard knows, as JSON and as Prometheus metrics."""
 
-import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from thermoledger.control.guard.ladder import Band, Sensor, State
 from thermoledger.control.guard.sensors import Sample
 from thermoledger.model import channels
+from thermoledger.net.guard_status import GuardReading, GuardStatus
 
-FORMAT = 1
 STATES: tuple[State, ...] = ("normal", "warning", "critical", "blind")
 METRIC_PREFIX = "thermoledger_guard_"
 
@@ -33,30 +32,28 @@ class Snapshot:
     is_recording: bool
 
 
-def as_document(snapshot: Snapshot, now_s: float) -> dict[str, object]:
-    return {
-        "format": FORMAT,
-        "host": snapshot.host,
-        "state": snapshot.state,
-        "reason": snapshot.reason,
-        "armed": snapshot.armed,
-        "profile": snapshot.profile,
-        "interval_s": snapshot.interval_s,
-        "age_s": round(now_s - snapshot.polled_s, 3),
-        "device_ids": snapshot.device_ids,
-        "hottest_c": snapshot.hottest_c,
-        "clock_cap_mhz": min(snapshot.clock_caps_mhz.values(), default=None),
-        "readings": [
-            dataclasses.asdict(sample.reading.device)
-            | {
-                "labels": dict(sample.reading.device.labels),
-                "age_s": round(now_s - sample.seen_s, 3),
-                "resolution_s": sample.reading.resolution_s,
-                "values": sample.reading.values,
-            }
+def as_status(snapshot: Snapshot, now_s: float) -> GuardStatus:
+    return GuardStatus(
+        host=snapshot.host,
+        state=snapshot.state,
+        reason=snapshot.reason,
+        armed=snapshot.armed,
+        profile=snapshot.profile,
+        interval_s=snapshot.interval_s,
+        age_s=round(now_s - snapshot.polled_s, 3),
+        device_ids=snapshot.device_ids,
+        hottest_c=snapshot.hottest_c,
+        clock_cap_mhz=min(snapshot.clock_caps_mhz.values(), default=None),
+        readings=tuple(
+            GuardReading(
+                sample.reading.device,
+                sample.reading.values,
+                round(now_s - sample.seen_s, 3),
+                sample.reading.resolution_s,
+            )
             for sample in snapshot.samples
-        ],
-    }
+        ),
+    )
 
 
 def as_metrics(snapshot: Snapshot, now_s: float) -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from thermoledger.guard.state import journal
 from thermoledger.model.errors import ThermoledgerError
-from thermoledger.sources.specs import SYSFS_ROOT
+from thermoledger.sources.registry import SYSFS_ROOT
 
 # Every process that drives NVIDIA GPUs has this file, whatever it is told that /sys is.
 NVIDIA_CONTROL = Path("/dev/nvidiactl")

@@ -12,8 +12,8 @@ from thermoledger.control.guard.shutdown_cause import likely_cause
 from thermoledger.guard.settings import GuardSettings
 from thermoledger.guard.state.journal import boot_id
 from thermoledger.model import channels
-from thermoledger.sources import black_box
-from thermoledger.sources.black_box import Entry
+from thermoledger.sources.files import black_box
+from thermoledger.sources.files.black_box import Entry
 
 FINAL_S = 300.0
 DECISIVE_S = 60.0

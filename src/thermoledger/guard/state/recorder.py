@@ -15,8 +15,8 @@ from thermoledger.guard.state.journal import boot_id, sync_folder
 from thermoledger.model import channels
 from thermoledger.model.devices import host_device
 from thermoledger.model.readings import Reading
-from thermoledger.sources import black_box
-from thermoledger.sources.black_box import Header, Row
+from thermoledger.sources.files import black_box
+from thermoledger.sources.files.black_box import Header, Row
 
 SEGMENT_BYTES = 1 << 20
 FEWEST_SEGMENTS = 8

@@ -16,7 +16,7 @@ from thermoledger.model import channels
 from thermoledger.model.devices import Device
 from thermoledger.model.settings import SettingsFile
 from thermoledger.model.topology import Topology
-from thermoledger.sources.topology import read_topology
+from thermoledger.sources.files.topology import read_topology
 
 
 @dataclass(frozen=True, slots=True)

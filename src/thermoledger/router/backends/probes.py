@@ -5,13 +5,14 @@ import logging
 import time
 from typing import Any
 
-import aiohttp
 import msgspec
 
 from thermoledger.control.placement.health import Probe
+from thermoledger.net.access import Access
+from thermoledger.net.fetch import Fetcher
+from thermoledger.net.policy import HttpError
 from thermoledger.router.backends.backend import Backend
 from thermoledger.router.backends.pool import Fleet
-from thermoledger.router.fetch import FETCH_ERRORS, fetch
 from thermoledger.router.settings import RouteSettings
 
 RELIST_S = 15.0
@@ -27,11 +28,11 @@ class _ModelList(msgspec.Struct):
 class Prober:
     """Watches one backend."""
 
-    def __init__(self, fleet: Fleet, backend: Backend, session: aiohttp.ClientSession) -> None:
+    def __init__(self, fleet: Fleet, backend: Backend, fetcher: Fetcher) -> None:
         self.tried_once = asyncio.Event()
         self._fleet = fleet
         self._backend = backend
-        self._session = session
+        self._fetcher = fetcher
         self._relist_at_s = 0.0
 
     async def check(self, settings: RouteSettings) -> None:
@@ -47,23 +48,29 @@ class Prober:
         self.tried_once.set()
 
     async def _get(self, path: str, timeout_s: float) -> tuple[int, bytes]:
+        """Returns the status and body of any HTTP answer, and raises HttpError without one."""
         link = self._backend.link
-        url = link.endpoint.name + path
-        return await fetch(self._session, url, link.authorization, timeout_s, link.tls)
+        try:
+            return 200, await self._fetcher.get(
+                link.endpoint.name + path,
+                headers={"Authorization": link.authorization} if link.authorization else None,
+                access=Access(context=link.tls),
+                timeout_s=timeout_s,
+            )
+        except HttpError as error:
+            if error.kind == "status" and error.status:
+                return error.status, b""
+            raise
 
     async def _probe(self, timeout_s: float) -> Probe:
         try:
             status, _ = await self._get("/health", timeout_s)
-        except aiohttp.ClientSSLError as error:
-            if self._backend.healthy:
-                log.warning("%s: %s. For a private CA, set ca_file.", self._backend.name, error)
-            return "refused"
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
-            return "refused"
-        except TimeoutError:
-            return "timeout"
-        except FETCH_ERRORS:
-            return "error"
+        except HttpError as error:
+            if error.kind == "tls" and self._backend.healthy:
+                log.warning("%s. For a private CA, set ca_file.", error)
+            if not error.connected:
+                return "refused"
+            return "timeout" if error.kind == "timeout" else "error"
         # Ollama has no such route, and saying so shows that it is up.
         return "ok" if status < 500 or status == 501 else "error"
 
@@ -71,7 +78,7 @@ class Prober:
         backend = self._backend
         try:
             status, body = await self._get("/v1/models", timeout_s)
-        except FETCH_ERRORS:
+        except HttpError:
             return
         self._relist_at_s = time.monotonic() + RELIST_S
         models = _models(body) if status == 200 else {}

@@ -17,7 +17,7 @@ from thermoledger.control.placement.heat import DeviceHeat
 from thermoledger.ledger.records import cluster_log
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.events import Event
-from thermoledger.net.listen import bears, parse_listen, read_token, write_token
+from thermoledger.net.listen import has_bearer_token, parse_listen, read_token, write_token
 from thermoledger.server.context import Context
 from thermoledger.server.running import listening_socket
 from thermoledger.server.state.placement_board import PlacementBoard
@@ -101,7 +101,7 @@ class Agent:
         words = line.split()
         given = [word.removeprefix(TOKEN_WORD) for word in words if word.startswith(TOKEN_WORD)]
         if self._tokens and not any(
-            bears(f"Bearer {g}", t) for g in given[:1] for t in self._tokens
+            has_bearer_token(f"Bearer {g}", t) for g in given[:1] for t in self._tokens
         ):
             if line and not self._refused:
                 log.warning("an agent check lacks the token: start its line with token=TOKEN")

@@ -11,12 +11,10 @@ from thermoledger.server.collection.scraping import Scraper
 from thermoledger.server.settings import ServeSettings
 from thermoledger.sources.base import Source
 from thermoledger.sources.exporters.source import ScrapeSource
-from thermoledger.sources.poller import Poller
-from thermoledger.sources.shared_board import SharedBoard
+from thermoledger.sources.polling.poller import Poller
+from thermoledger.sources.polling.shared_board import SharedBoard
+from thermoledger.sources.registry import is_shareable
 from thermoledger.sources.status import SourceStatus
-
-# Any server could read these, so a ledger's servers split them. The rest are this machine's own.
-_SHAREABLE = ("scrape:", "guard:", "redfish:", "prometheus:")
 
 
 class Sampler:
@@ -40,9 +38,7 @@ class Sampler:
         self._follow_soon()
 
     def shareable(self) -> set[str]:
-        return {
-            s.name for s in (*self._polled, *self._exporters()) if s.name.startswith(_SHAREABLE)
-        }
+        return {s.name for s in (*self._polled, *self._exporters()) if is_shareable(s)}
 
     def set_share(self, names: Set[str]) -> None:
         """Of the shareable sources, read only these. Any thread may."""
@@ -69,7 +65,7 @@ class Sampler:
         return [target for found in self._targets.values() for target in found]
 
     def _is_ours(self, source: Source) -> bool:
-        shared = self._share is not None and source.name.startswith(_SHAREABLE)
+        shared = self._share is not None and is_shareable(source)
         return not shared or source.name in (self._share or ())
 
     def _follow_soon(self) -> None:

@@ -9,8 +9,8 @@ from thermoledger.sources.base import SourceError
 from thermoledger.sources.exporters.identity import Identifier
 from thermoledger.sources.exporters.parser import ScrapeParser
 from thermoledger.sources.exporters.renewal import RenewalWatch
+from thermoledger.sources.polling.roster import Roster
 from thermoledger.sources.remote import Remote
-from thermoledger.sources.roster import Roster
 from thermoledger.sources.settings import SourcesSettings
 
 MAX_CLOCK_LEAD_S = 60.0

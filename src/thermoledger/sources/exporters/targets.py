@@ -1,12 +1,20 @@
-"""The file behind `scrape:@FILE`."""
+"""The targets that `scrape:URL` and `scrape:@FILE` name."""
 
 from pathlib import Path
 
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.net.urls import checked_url
+from thermoledger.sources.exporters.source import ScrapeSource
+from thermoledger.sources.settings import SourcesSettings
 from thermoledger.sources.text_file import read_text
 
 MAX_TARGETS_MIB = 4
+
+
+def open_spec(argument: str, settings: SourcesSettings) -> list[ScrapeSource]:
+    is_list = argument.startswith("@")
+    urls = read_targets(Path(argument[1:]).expanduser()) if is_list else [argument]
+    return [ScrapeSource(url, settings) for url in urls]
 
 
 def read_targets(path: Path) -> list[str]:

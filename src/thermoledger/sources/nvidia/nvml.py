@@ -8,6 +8,7 @@ import pynvml
 from thermoledger.model.readings import Reading
 from thermoledger.sources.base import Fault, SourceError
 from thermoledger.sources.nvidia.nvml_gpu import NvmlGpu
+from thermoledger.sources.settings import SourcesSettings
 
 DETECTION_WAIT_S = 2.0
 RESCAN_S = 30.0
@@ -139,3 +140,7 @@ class NvmlSource:
                 gpus[uuid] = self._gpus[uuid]
                 gpus[uuid].detach()
         self._gpus, self._unreachable, self._scanned_s = gpus, [*unreachable.values()], now_s
+
+
+def open_spec(_argument: str, settings: SourcesSettings) -> list[NvmlSource]:
+    return [NvmlSource(settings.local_host())]

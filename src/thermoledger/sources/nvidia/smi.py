@@ -9,7 +9,8 @@ from thermoledger.model import channels
 from thermoledger.model.devices import Limits, gpu_device
 from thermoledger.model.readings import Reading
 from thermoledger.sources.base import Fault, SourceError
-from thermoledger.sources.roster import Roster
+from thermoledger.sources.polling.roster import Roster
+from thermoledger.sources.settings import SourcesSettings
 from thermoledger.sources.validation import throttle_flags, valid_values
 
 KILL_WAIT_S = 0.5
@@ -154,3 +155,7 @@ def _number(cell: str | None) -> float | None:
     except ValueError:
         return None
     return number if math.isfinite(number) else None
+
+
+def open_spec(_argument: str, settings: SourcesSettings) -> list[NvidiaSmiSource]:
+    return [NvidiaSmiSource(settings.local_host(), settings.timeout_s)]

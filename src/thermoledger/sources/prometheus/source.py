@@ -10,9 +10,9 @@ from thermoledger.net.urls import redact
 from thermoledger.sources.base import SourceError
 from thermoledger.sources.exporters.identity import Identifier
 from thermoledger.sources.exporters.renewal import RenewalWatch
+from thermoledger.sources.polling.roster import Roster
 from thermoledger.sources.prometheus.assemble import Column, assemble, has_die_temperature
 from thermoledger.sources.prometheus.client import Client, TooMuch
-from thermoledger.sources.roster import Roster
 from thermoledger.sources.settings import SourcesSettings
 
 FIRST_LOOK_BACK_S = 120.0
@@ -115,3 +115,7 @@ class _FollowedGpu:
             self._intervals_s.append(interval_s)
             reading.resolution_s = self._renewal.resolution_s or median_low(self._intervals_s)
         self.last_temperature = reading
+
+
+def open_spec(url: str, settings: SourcesSettings) -> list[PrometheusSource]:
+    return [PrometheusSource(url, settings)]

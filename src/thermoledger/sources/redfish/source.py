@@ -9,11 +9,11 @@ from thermoledger.model.readings import Reading
 from thermoledger.net import http
 from thermoledger.net.urls import redact
 from thermoledger.sources.base import SourceError
+from thermoledger.sources.polling.roster import Roster
 from thermoledger.sources.redfish.discovery import ROOT, documents_to_poll, identify_gpus
 from thermoledger.sources.redfish.documents import Json, as_readings, sensors_in
 from thermoledger.sources.redfish.sensors import Sensor, classify
 from thermoledger.sources.remote import Remote, source_error
-from thermoledger.sources.roster import Roster
 from thermoledger.sources.settings import SourcesSettings
 
 WALK_PER_READ_S = 10.0
@@ -178,3 +178,7 @@ class RedfishSource:
             max_bytes=MAX_DOCUMENT_BYTES,
         )
         return document if isinstance(document, dict) else {}
+
+
+def open_spec(url: str, settings: SourcesSettings) -> list[RedfishSource]:
+    return [RedfishSource(url, settings)]

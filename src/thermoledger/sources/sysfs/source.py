@@ -173,3 +173,7 @@ def _problem(subject: str, error: Exception) -> SourceError:
         return SourceError("lost", f"{subject}: the file has gone")
     cause = error.strerror if isinstance(error, OSError) else "it holds no valid temperature"
     return SourceError("failed", f"{subject}: {cause}")
+
+
+def open_spec(root: str, settings: SourcesSettings) -> list[SysfsSource]:
+    return [SysfsSource(Path(root or "/sys").expanduser(), settings)]

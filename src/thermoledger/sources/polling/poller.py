@@ -8,7 +8,6 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Self
 
 from thermoledger.model.errors import ThermoledgerError
@@ -18,7 +17,6 @@ from thermoledger.sources.status import SourceStatus, StatusTracker
 
 LOCAL_DEADLINE_S = 3.0
 OTHER_DEADLINE_S = 30.0
-MIN_RETRY_S = 1.0
 STOP_WAIT_S = 1.0
 
 log = logging.getLogger(__name__)
@@ -27,7 +25,10 @@ OnReadings = Callable[[Source, list[Reading]], None]
 
 
 class Poller:
-    """Calls `on_readings` on the source's thread after each good read."""
+    """Calls `on_readings` on the source's thread after each good read.
+
+    A source that fails is logged once, unless `quiet`, and is asked less and less often.
+    """
 
     def __init__(
         self,
@@ -37,14 +38,14 @@ class Poller:
         interval_s: float,
         local_interval_s: float | None = None,
         deadline_s: float | None = None,
-        on_change: Callable[[SourceStatus], None] | None = None,
+        quiet: bool = False,
     ) -> None:
         self._stopping = threading.Event()
         self._readers = [
             _Reader(
                 source,
                 on_readings,
-                on_change,
+                StatusTracker(source.name, quiet=quiet),
                 self._stopping,
                 interval_s=(local_interval_s or interval_s) if source.local else interval_s,
                 deadline_s=deadline_s or (LOCAL_DEADLINE_S if source.local else OTHER_DEADLINE_S),
@@ -87,7 +88,7 @@ class _Reader(threading.Thread):
         self,
         source: Source,
         on_readings: OnReadings,
-        on_change: Callable[[SourceStatus], None] | None,
+        tracker: StatusTracker,
         stopping: threading.Event,
         *,
         interval_s: float,
@@ -97,33 +98,41 @@ class _Reader(threading.Thread):
         self.tried = threading.Event()
         self._source = source
         self._on_readings = on_readings
-        self._on_change = on_change
         self._stopping = stopping
         self._interval_s = interval_s
         self._deadline_s = deadline_s
-        self._tracker = StatusTracker(source.name)
+        self._tracker = tracker
         self._reading_since_s: float | None = None
-        self._announced: tuple[object, ...] = ()
+        self._lock = threading.Lock()
         self._callback_failing = False
 
     def status(self) -> SourceStatus:
-        since_s, now_s = self._reading_since_s, time.monotonic()
-        status = self._tracker.status(now_s)
-        if since_s is None or now_s - since_s <= self._deadline_s:
-            return status
-        reason = f"{status.name} has not answered for {now_s - since_s:.0f} s"
-        fix = "Look for driver errors in the kernel log" if self._source.local else None
-        return replace(status, state="hung", reason=reason, fix=fix, problems=())
+        """Also notices a read that is stuck, since its own thread cannot."""
+        with self._lock:
+            since_s, now_s = self._reading_since_s, time.monotonic()
+            if since_s is not None and now_s - since_s > self._deadline_s:
+                reason = f"{self._source.name} has not answered for {now_s - since_s:.0f} s"
+                fix = "Look for driver errors in the kernel log" if self._source.local else None
+                self._tracker.failed(SourceError("hung", reason, fix))
+            return self._tracker.status(now_s)
+
+    def _watch(self) -> None:
+        while not self._stopping.wait(self._deadline_s):
+            self.status()
 
     def run(self) -> None:
+        if self._source.local:  # The others have time-outs of their own.
+            threading.Thread(target=self._watch, name="source watchdog", daemon=True).start()
         due_s = time.monotonic()
         try:
             while not self._stopping.wait(max(0.0, due_s - time.monotonic())):
                 succeeded = self._poll()
                 self.tried.set()
-                due_s += self._interval_s if succeeded else max(self._interval_s, MIN_RETRY_S)
-                # Turns that a slow read missed are skipped, not made up in a burst.
-                due_s = max(due_s, time.monotonic())
+                if succeeded:
+                    # Turns that a slow read missed are skipped, not made up in a burst.
+                    due_s = max(due_s + self._interval_s, time.monotonic())
+                else:
+                    due_s = time.monotonic() + self._tracker.retry_s(self._interval_s)
         finally:
             self._source.close()
 
@@ -132,14 +141,16 @@ class _Reader(threading.Thread):
         self._reading_since_s = time.monotonic()
         try:
             readings = self._read()
-            self._tracker.succeeded(time.monotonic(), self._source.problems)
+            with self._lock:
+                self._reading_since_s = None
+                self._tracker.succeeded(time.monotonic(), self._source.problems)
         except SourceError as error:
-            self._tracker.failed(error)
-        self._reading_since_s = None
+            with self._lock:
+                self._reading_since_s = None
+                self._tracker.failed(error)
         try:
             if readings:
                 self._on_readings(self._source, readings)
-            self._announce()
             self._callback_failing = False
         except Exception:
             if not self._callback_failing:
@@ -162,12 +173,3 @@ class _Reader(threading.Thread):
             # These values are of some unknown moment during the wait.
             raise SourceError("hung", f"{self._source.name} took {took_s:.0f} s to answer")
         return readings
-
-    def _announce(self) -> None:
-        if self._on_change is None:
-            return
-        status = self.status()
-        summary = (status.state, *(problem.fault for problem in status.problems))
-        if summary != self._announced:
-            self._announced = summary
-            self._on_change(status)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from thermoledger.model.readings import Reading
 from thermoledger.sources.base import Source
 from thermoledger.sources.exporters.renewal import moves_at_every_read
-from thermoledger.sources.poller import Poller
+from thermoledger.sources.polling.poller import Poller
 from thermoledger.sources.status import SourceStatus
 
 POLL_INTERVAL_S = 1.0
@@ -53,7 +53,9 @@ def check(source: Source) -> Checkup:
     is_exporter = source.name.startswith("scrape:")
     deadline_s = LOCAL_DEADLINE_S if source.local else None
     give_up_s = time.monotonic() + MAX_WAIT_S
-    with Poller([source], watch.see, interval_s=POLL_INTERVAL_S, deadline_s=deadline_s) as poller:
+    with Poller(
+        [source], watch.see, interval_s=POLL_INTERVAL_S, deadline_s=deadline_s, quiet=True
+    ) as poller:
         while True:
             (status,) = poller.statuses()
             has_failed = status.state not in ("starting", "ok")

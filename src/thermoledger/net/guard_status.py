@@ -1,0 +1,152 @@
+"""The answer to `GET /api/v1/guard`: its type, its writer and its one reader.
+
+The gate uses this, so it needs only the standard library. The reader ignores keys that it does
+not know, and gives a default for all but `state` and `age_s`, so versions can be mixed.
+"""
+
+import dataclasses
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from thermoledger.model.channels import is_possible_temperature
+from thermoledger.model.devices import Device, Limits
+from thermoledger.model.errors import ThermoledgerError
+
+PATH = "/api/v1/guard"
+FORMAT = 1
+STALE_INTERVALS = 3
+MAX_ANSWER_BYTES = 1 << 20
+
+_LIMITS = tuple(field.name for field in dataclasses.fields(Limits))
+_T = TypeVar("_T")
+
+
+class NotAGuardStatus(ThermoledgerError):
+    """The answer is not a guard's. The message says which part is wrong."""
+
+
+@dataclass(frozen=True, slots=True)
+class GuardReading:
+    device: Device
+    values: Mapping[str, float]
+    # Ages, not times, cross the network, so two hosts' clocks need not agree.
+    age_s: float
+    resolution_s: float | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class GuardStatus:
+    host: str
+    state: str  # normal, warning, critical or blind
+    reason: str
+    armed: bool
+    profile: str
+    interval_s: float
+    age_s: float  # since the guard's last poll
+    device_ids: tuple[str, ...]
+    hottest_c: float | None
+    clock_cap_mhz: int | None
+    readings: tuple[GuardReading, ...]
+
+    @property
+    def fresh_for_s(self) -> float:
+        """How much longer the answer may be believed. Below zero, it is stale."""
+        return STALE_INTERVALS * self.interval_s - self.age_s
+
+
+def status_url(guard_url: str) -> str:
+    """Takes the guard's address, with or without the path."""
+    return guard_url.rstrip("/").removesuffix(PATH) + PATH
+
+
+def status_document(status: GuardStatus) -> dict[str, object]:
+    readings = [
+        dataclasses.asdict(reading.device)
+        | {
+            "labels": dict(reading.device.labels),
+            "age_s": reading.age_s,
+            "resolution_s": reading.resolution_s,
+            "values": reading.values,
+        }
+        for reading in status.readings
+    ]
+    fields = {field.name: getattr(status, field.name) for field in dataclasses.fields(status)}
+    return {"format": FORMAT, **fields, "readings": readings}
+
+
+def read_status(content: bytes) -> GuardStatus:
+    try:
+        document = json.loads(content)
+    except (ValueError, RecursionError):
+        raise NotAGuardStatus("the answer is not JSON") from None
+    state, age_s = _typed(document, "state", str), _number(document, "age_s")
+    if state is None or age_s is None:
+        raise NotAGuardStatus("the answer lacks `state` or `age_s`")
+    device_ids = tuple(_typed(document, "device_ids", list) or ())
+    if not all(isinstance(each, str) for each in device_ids):
+        raise NotAGuardStatus("`device_ids` must hold text")
+    hottest_c = _number(document, "hottest_c")
+    return GuardStatus(
+        host=_typed(document, "host", str) or "",
+        state=state,
+        reason=_typed(document, "reason", str) or "",
+        armed=_typed(document, "armed", bool) or False,
+        profile=_typed(document, "profile", str) or "",
+        interval_s=_number(document, "interval_s") or 1.0,
+        age_s=max(age_s, 0.0),
+        device_ids=device_ids,
+        hottest_c=hottest_c if is_possible_temperature(hottest_c or 0.0) else None,
+        clock_cap_mhz=_typed(document, "clock_cap_mhz", int),
+        readings=tuple(map(_reading, _typed(document, "readings", list) or ())),
+    )
+
+
+def _reading(entry: Any) -> GuardReading:
+    device_id = _typed(entry, "id", str)
+    if not device_id:
+        raise NotAGuardStatus("a reading lacks `id`")
+    limits, labels, values = (_typed(entry, k, dict) or {} for k in ("limits", "labels", "values"))
+    device = Device(
+        id=device_id,
+        kind="host" if entry.get("kind") == "host" else "gpu",
+        host=_typed(entry, "host", str),
+        index=_typed(entry, "index", int),
+        name=_typed(entry, "name", str),
+        identity="position" if entry.get("identity") == "position" else "hardware",
+        limits=Limits(*(_number(limits, name) for name in _LIMITS)),
+        labels=tuple((key, _typed(labels, key, str) or "") for key in labels),
+    )
+    return GuardReading(
+        device,
+        {channel: value for channel in values if (value := _number(values, channel)) is not None},
+        max(_number(entry, "age_s") or 0.0, 0.0),
+        _number(entry, "resolution_s"),
+    )
+
+
+def _value(document: Any, key: str, *types: type) -> Any:
+    if not isinstance(document, dict):
+        raise NotAGuardStatus("a JSON object was expected")
+    value = document.get(key)
+    if value is not None and type(value) not in types:
+        raise NotAGuardStatus(f"{key[:40]!a} has the wrong type")
+    if isinstance(value, str) and not value.isascii():
+        return value.encode(errors="replace").decode()  # JSON can spell half a surrogate pair.
+    return value
+
+
+def _typed(document: Any, key: str, wanted: type[_T]) -> _T | None:
+    value: _T | None = _value(document, key, wanted)
+    return value
+
+
+def _number(document: Any, key: str) -> float | None:
+    """None where it is missing or not finite."""
+    value = _value(document, key, int, float)
+    try:
+        return float(value) if value is not None and math.isfinite(value) else None
+    except OverflowError:
+        return None

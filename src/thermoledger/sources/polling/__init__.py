@@ -1,0 +1,1 @@
+"""Reading sources over time: threads, check-ups, and what carries over between reads."""
