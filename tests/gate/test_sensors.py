@@ -8,11 +8,11 @@ from tests.gate.rig import Box, write_zone
 from tests.support.fake_nvml import FakeNvml
 from tests.support.processes import THERMOLEDGER, eventually, free_port, running
 from thermoledger.gate import HeatConfigError, HeatGate
-from thermoledger.gate.sensors import STAND_IN_READS, Sensors
+from thermoledger.gate.sensors import LAST_VALUE_READS, Sensors
 
 
 def after_stand_in(sensors):
-    return [sensors.read_c(0) for _ in range(STAND_IN_READS + 1)][-1]
+    return [sensors.read_c(0) for _ in range(LAST_VALUE_READS + 1)][-1]
 
 
 @pytest.mark.parametrize("failure", [OSError("gone"), float("nan"), 345, None, "N/A"])

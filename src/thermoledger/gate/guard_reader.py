@@ -33,7 +33,7 @@ class GuardReader:
         self.refresh()
 
     def __call__(self) -> float:
-        # Engines fork their workers, and a thread does not follow.
+        # Engines fork their workers, and a thread does not survive a fork.
         if not (self._thread and self._thread.is_alive()):
             self._thread = threading.Thread(target=_follow, args=(weakref.ref(self),), daemon=True)
             self._thread.start()

@@ -98,7 +98,7 @@ class HeatGate:
         wait = self._open_wait
         if wait is None or wait.outcome:
             wait = self._open_wait = self._stepper.begin()
-        self._stepper.step(wait, _ask(cancelled, self._stepper, wait))
+        self._stepper.step(wait, _is_cancelled(cancelled, self._stepper, wait))
         return not wait.outcome
 
     def request(self, cancelled: Cancelled = None) -> HeatRequest:
@@ -116,7 +116,7 @@ class HeatGate:
 
 
 class HeatRequest:
-    """One request's way through a gate. Leaving the context logs the pacing summary."""
+    """Adds up one request's waits. Leaving the context logs the pacing summary."""
 
     def __init__(self, gate: HeatGate, cancelled: Cancelled) -> None:
         self.heat_wait_s = 0.0
@@ -139,7 +139,7 @@ class HeatRequest:
         wait = stepper.begin()
         try:
             while True:
-                pause_s = stepper.step(wait, _ask(self._cancelled, stepper, wait))
+                pause_s = stepper.step(wait, _is_cancelled(self._cancelled, stepper, wait))
                 if wait.outcome:
                     return wait.waited_s
                 (self._sleep or time.sleep)(self._next_sleep_s(wait, pause_s))
@@ -155,7 +155,7 @@ class HeatRequest:
         wait = stepper.begin()
         try:
             while True:
-                cancelled = _ask(self._cancelled, stepper, wait)
+                cancelled = _is_cancelled(self._cancelled, stepper, wait)
                 if self._has_ranks:  # An exchange blocks until the slowest rank arrives.
                     pause_s = await asyncio.to_thread(stepper.step, wait, cancelled)
                 else:
@@ -184,7 +184,7 @@ class HeatRequest:
         self.heat_wait_s += wait.waited_s
 
 
-def _ask(cancelled: Cancelled, stepper: Stepper, wait: LocalWait) -> bool:
+def _is_cancelled(cancelled: Cancelled, stepper: Stepper, wait: LocalWait) -> bool:
     try:
         return cancelled is not None and bool(cancelled())
     except Exception:

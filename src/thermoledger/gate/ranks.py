@@ -63,7 +63,7 @@ def _difference(name: str, least: float, most: float) -> str:
     return f"{name} ({least:g} to {most:g} °C)" if name in ("HIGH", "LOW") else name
 
 
-class Look:
+class Observation:
     """One rank's view during a wait or, once shared, the view that all of them decide from."""
 
     __slots__ = ("cancelled", "chunk_s", "early", "hottest_c", "waited_s")
@@ -77,9 +77,9 @@ class Look:
         self.waited_s = waited_s
         self.chunk_s = chunk_s
 
-    def shared(self, gather: Gather) -> Look:
+    def shared(self, gather: Gather) -> Observation:
         own_c = UNSET if self.hottest_c is None else self.hottest_c
         own = [own_c, float(self.early), float(self.cancelled), self.waited_s, self.chunk_s]
         hottest_c, early, cancelled, waited_s, chunk_s = map(float, gather(own))
         known_c = None if hottest_c == UNSET else hottest_c
-        return Look(known_c, bool(early), bool(cancelled), waited_s, chunk_s)
+        return Observation(known_c, bool(early), bool(cancelled), waited_s, chunk_s)

@@ -11,17 +11,18 @@ from thermoledger.gate.settings import PREFIX, variable
 from thermoledger.model.channels import MAX_TEMPERATURE_C, is_possible_temperature
 
 DEFAULT_ROOT = "/sys/class/thermal"
-# A hot sensor that drops out must not pass for cool, nor a dead one hold the engine for ever.
-STAND_IN_READS = 5
+# A failed sensor keeps its last value for this many reads: a hot one that drops out must not
+# look cool, and a dead one must not hold the engine for ever.
+LAST_VALUE_READS = 5
 REPORT_EVERY_S = 60.0
-# Listing costs as much as reading every zone, so in between it waits for the folder to change.
+# Listing costs as much as reading every zone, so it is done sooner only if the folder changes.
 LIST_EVERY_S = 5.0
 
 log = logging.getLogger("thermoledger.gate")
 
 
 class PartlyRead(Exception):
-    """A reader of several sensors lost some. It is at least `known_c`."""
+    """A reader lost some of its sensors. `known_c` is the hottest of the rest."""
 
     def __init__(self, message: str, known_c: float | None) -> None:
         super().__init__(message)
@@ -38,7 +39,7 @@ class Sensor:
         self._last_c: float | None = None
         self._failures = 0
         self._reported_s = -math.inf
-        self.owes_all_clear = False
+        self.failure_was_logged = False
 
     def read_c(self) -> float | None:
         try:
@@ -56,21 +57,21 @@ class Sensor:
         """Logs the problem, or else that it is over."""
         if self.problem:
             if self._expected and now_s - self._reported_s >= REPORT_EVERY_S:
-                self._reported_s, self.owes_all_clear = now_s, True
+                self._reported_s, self.failure_was_logged = now_s, True
                 log.warning(
                     "heat gate sensor_failed: %s cannot be read and will be retried: %r",
                     self.name,
                     self.problem,
                 )
         else:
-            self.owes_all_clear = False
+            self.failure_was_logged = False
             log.warning("heat gate sensor_recovered: %s can be read again", self.name)
 
     def _fail(self, problem: str, known_c: float | None) -> float | None:
         self.problem = problem
         self._failures += 1
-        stand_in_c = self._last_c if self._failures <= STAND_IN_READS else None
-        return max((c for c in (known_c, stand_in_c) if c is not None), default=None)
+        held_c = self._last_c if self._failures <= LAST_VALUE_READS else None
+        return max((c for c in (known_c, held_c) if c is not None), default=None)
 
 
 class Sensors:
@@ -95,7 +96,7 @@ class Sensors:
             self._listed_s, self._zone_roots = now_s, dict.fromkeys(self._zone_roots)
         hottest_c = self._hottest_c()
         for sensor in self._sensors.values():
-            if sensor.problem or sensor.owes_all_clear:
+            if sensor.problem or sensor.failure_was_logged:
                 sensor.report(now_s)
         return hottest_c
 

@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 from thermoledger.gate import rule
 from thermoledger.gate.errors import HeatCancelled, HeatTimeout
-from thermoledger.gate.journal import Journal
-from thermoledger.gate.ranks import Gather, Look
+from thermoledger.gate.ranks import Gather, Observation
 from thermoledger.gate.sensors import Sensors
 from thermoledger.gate.settings import Settings
+from thermoledger.gate.wait_log import WaitLog
 
 SAME_READING_K = 0.001
 ROUNDING_S = 1e-9
@@ -26,7 +26,7 @@ class LocalWait(rule.Wait):
     hottest_here = False
 
     def left_s(self) -> float:
-        """Of the pause. Sleeps count as well as the clock, which a given sleep may not move."""
+        """The rest of the pause. Sleeps count too, since an injected one may not move the clock."""
         return min(self.next_reading_s - self.waited_s, self.unslept_s)
 
 
@@ -45,8 +45,8 @@ class Stepper:
         self._clock = clock
         self._rule = rule.Rule(settings)
         self._sensors = Sensors(read)
-        self._journal = Journal(settings)
-        weakref.finalize(self, self._journal.summarise)
+        self._log = WaitLog(settings)
+        weakref.finalize(self, self._log.summarise)
         self._released_s: float | None = None
         self._lock = threading.RLock()
 
@@ -54,22 +54,22 @@ class Stepper:
         return LocalWait()
 
     def step(self, wait: LocalWait, cancelled: bool) -> float:
-        """The time until the next reading. Once `wait.outcome` is set, the chunk may run."""
+        """Returns the seconds to the next reading. With `wait.outcome` set, the chunk may run."""
         with self._lock:
             if wait.outcome:
                 return 0.0
             before_s = wait.waited_s
-            own = self._look(wait, cancelled)
-            look = own.shared(self._gather) if self._gather else own
-            if look.cancelled:
+            own = self._observe(wait, cancelled)
+            seen = own.shared(self._gather) if self._gather else own
+            if seen.cancelled:
                 self._rule.end(wait, rule.CANCELLED)
-            elif not look.early:
-                self._decide(wait, own, look)
+            elif not seen.early:
+                self._decide(wait, own, seen)
             if wait.outcome:
                 self._finish(wait)
                 self._raise_if_refused(wait, cancelled)
                 return 0.0
-            self._journal.remind(wait, before_s, wait.waited_s)
+            self._log.remind(wait, before_s, wait.waited_s)
             return max(wait.left_s(), 0.0)
 
     def cancel(self, wait: LocalWait) -> None:
@@ -78,7 +78,7 @@ class Stepper:
             self.step(wait, True)
 
     def abandon(self, wait: LocalWait) -> None:
-        """Close the books on a wait that an exception broke off."""
+        """Counts and logs a wait that an exception ended."""
         with self._lock:
             if not wait.outcome:
                 self._count(wait, self._clock())
@@ -87,15 +87,15 @@ class Stepper:
 
     def summarise(self) -> None:
         with self._lock:
-            self._journal.summarise()
+            self._log.summarise()
 
-    def _look(self, wait: LocalWait, cancelled: bool) -> Look:
+    def _observe(self, wait: LocalWait, cancelled: bool) -> Observation:
         now_s = self._clock()
         self._count(wait, now_s)
         early = wait.pauses > 0 and wait.left_s() > ROUNDING_S
         hottest_c = None if early or cancelled else self._sensors.read_c(now_s)
         chunk_s = 0.0 if self._released_s is None else now_s - self._released_s
-        return Look(hottest_c, early, cancelled, wait.waited_s, chunk_s)
+        return Observation(hottest_c, early, cancelled, wait.waited_s, chunk_s)
 
     def _count(self, wait: LocalWait, now_s: float) -> None:
         if wait.began_s is not None:
@@ -103,14 +103,14 @@ class Stepper:
             self.heat_wait_s += waited_s - wait.waited_s
             wait.waited_s = waited_s
 
-    def _decide(self, wait: LocalWait, own: Look, look: Look) -> None:
-        self.hottest_c = look.hottest_c
-        wait.unslept_s = self._rule.pause_s(wait, look)
+    def _decide(self, wait: LocalWait, own: Observation, seen: Observation) -> None:
+        self.hottest_c = seen.hottest_c
+        wait.unslept_s = self._rule.pause_s(wait, seen)
         if wait.outcome == rule.COOL:
             return
         wait.next_reading_s = wait.waited_s + wait.unslept_s
-        if look.hottest_c is not None and look.hottest_c == wait.peak_c:
-            least_c = look.hottest_c - SAME_READING_K
+        if seen.hottest_c is not None and seen.hottest_c == wait.peak_c:
+            least_c = seen.hottest_c - SAME_READING_K
             wait.hottest_here = own.hottest_c is not None and own.hottest_c > least_c
         if wait.began_s is None and not wait.outcome:
             # Timed from after the exchange: waiting for a slower rank is not waiting for heat.
@@ -118,7 +118,7 @@ class Stepper:
 
     def _finish(self, wait: LocalWait) -> None:
         self._released_s = self._clock()
-        self._journal.record(wait, wait.waited_s, self._released_s, wait.hottest_here)
+        self._log.record(wait, wait.waited_s, self._released_s, wait.hottest_here)
 
     def _raise_if_refused(self, wait: LocalWait, cancelled_here: bool) -> None:
         if wait.outcome == rule.CANCELLED:

@@ -64,7 +64,7 @@ def _unwrapped(model: Any) -> Any:
 
 
 class _Hook:
-    """Stands in for one model's method while any thread is generating with it."""
+    """Replaces one model's method while any thread is generating with it."""
 
     def __init__(self, model: Any) -> None:
         self.before_chunk: dict[int, Callable[[], None]] = {}
@@ -117,7 +117,7 @@ def _gating(model: Any, request: HeatRequest) -> Iterator[None]:
 
 
 def _finish_queued_work(device: Any) -> None:
-    """Kernels run behind Python; until they end, a reading is early and a pause cools nothing."""
+    """Waits for queued GPU kernels. Until they end, a pause would cool nothing."""
     import torch
 
     if device.type not in ("cpu", "meta"):

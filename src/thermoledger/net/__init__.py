@@ -1,1 +1,4 @@
-"""Listening and calling, with the standard library alone."""
+"""HTTP clients, listen addresses and wire types.
+
+All but `fetch` and `kubernetes` need only the standard library, so the gate can use them.
+"""

@@ -1,4 +1,4 @@
-"""The little of the Kubernetes API that is used. It reads no kubeconfig and guesses no address."""
+"""A small Kubernetes API client. It reads no kubeconfig and guesses no address."""
 
 import contextlib
 from collections.abc import Iterator, Mapping

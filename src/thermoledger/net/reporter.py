@@ -1,4 +1,4 @@
-"""Tells a ledger what was done: at best effort, in bounded memory, off the caller's thread."""
+"""Posts events to a ledger from a background thread, at best effort and in bounded memory."""
 
 import dataclasses
 import json
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 class Reporter:
-    """While the ledger is away, the newest `backlog` events wait for it."""
+    """While the ledger is unreachable, the newest `backlog` events wait for it."""
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class Reporter:
         """Returns at once and never raises. Safe from any thread, or from an event loop."""
         with self._lock:
             self._waiting.append(event)
-            # Started late, because engines fork their workers and a thread does not follow.
+            # Started late, because engines fork their workers and a thread does not survive that.
             if not (self._closed.is_set() or (self._thread and self._thread.is_alive())):
                 self._start_thread()
         self._wake.set()
@@ -95,7 +95,7 @@ class Reporter:
             self._waiting = deque([*batch, *self._waiting], self._waiting.maxlen)
 
     def _post(self, batch: list[Event]) -> bool:
-        """False if trying again could help."""
+        """Returns whether the batch is done with: delivered, or refused for good."""
         from thermoledger.net import http  # Not at the top: the gate must import quickly.
 
         try:

@@ -1,4 +1,4 @@
-"""What every live source offers, and how it says why it has nothing."""
+"""The interface of a live source, and the error that says why a read failed."""
 
 from typing import Literal, Protocol
 

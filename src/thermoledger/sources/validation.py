@@ -1,4 +1,4 @@
-"""Which values are readings. Drivers and exporters say "unknown" with numbers."""
+"""Filters out the numbers that drivers and exporters use to mean "unknown"."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""Tries a source for as long as it takes to say how it is doing."""
+"""Polls one source until its state is known, for `doctor`."""
 
 import time
 from dataclasses import dataclass, field
@@ -25,9 +25,9 @@ class Checkup:
 
 
 @dataclass(slots=True)
-class _Watch:
+class _RenewalCounter:
     latest: dict[str, Reading] = field(default_factory=dict)
-    renewals: int = -1  # the first read is none
+    renewals: int = -1  # the first read is not a renewal
     renewed_s: float = 0.0
     unchanged_s: float = 0.0
 
@@ -49,7 +49,7 @@ class _Watch:
 
 def check(source: Source) -> Checkup:
     """An exporter is watched for a few seconds more, to see how often its values change."""
-    watch = _Watch()
+    watch = _RenewalCounter()
     is_exporter = source.name.startswith("scrape:")
     deadline_s = LOCAL_DEADLINE_S if source.local else None
     give_up_s = time.monotonic() + MAX_WAIT_S

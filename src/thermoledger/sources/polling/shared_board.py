@@ -18,7 +18,7 @@ def shares_board(model_name: str | None) -> bool:
 
 
 class SharedBoard:
-    """Sees the readings of every source, from any thread, since zones and GPU come apart."""
+    """Takes every source's readings, on any thread, since zones and GPUs have different ones."""
 
     def __init__(self) -> None:
         self._latest: dict[str | None, tuple[float, float]] = {}

@@ -1,4 +1,4 @@
-"""From a server's series to each GPU's valid readings."""
+"""Turns a server's series into each GPU's valid readings."""
 
 from collections import defaultdict
 from collections.abc import Iterable

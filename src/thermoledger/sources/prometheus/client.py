@@ -25,7 +25,7 @@ MAX_ANSWER_BYTES = 128 << 20
 T = TypeVar("T")
 
 
-class TooMuch(SourceError):
+class AnswerTooLarge(SourceError):
     """The server, or this client, refuses an answer of this size."""
 
 
@@ -116,10 +116,10 @@ class Client:
             )
             answer = msgspec.json.decode(content, type=shape)
         except http.HttpError as error:
-            raise _explained(error) from None
+            raise _as_source_error(error) from None
         except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
-            raise self._foreign() from None
-        # What a store that was away could not supply would be recorded as a gap.
+            raise self._not_prometheus() from None
+        # A partial answer, from a cluster with a store down, would be recorded as a gap.
         if answer.is_partial or answer.warnings:
             detail = f": {answer.warnings[0][:200]!r}" if answer.warnings else ""
             raise SourceError("failed", f"{self.remote.shown_url} gave a partial answer{detail}")
@@ -131,10 +131,10 @@ class Client:
         try:
             time_s, values = _numbers(text).reshape(-1, 2).T
         except ValueError:
-            raise self._foreign() from None
+            raise self._not_prometheus() from None
         return time_s, values
 
-    def _foreign(self) -> SourceError:
+    def _not_prometheus(self) -> SourceError:
         return SourceError(
             "failed",
             f"{self.remote.shown_url} does not answer as Prometheus does",
@@ -149,13 +149,13 @@ def _numbers(text: bytes) -> Floats:
         return np.array([float(number) for number in text.split(b",")])
 
 
-def _explained(error: http.HttpError) -> SourceError:
+def _as_source_error(error: http.HttpError) -> SourceError:
     try:
         said = msgspec.json.decode(error.body, type=_Refusal).error
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
         said = ""
     reason = f"{error}: {said[-300:]!r}" if said else str(error)
     if error.status in (413, 422) or (error.status == 503 and "timed out" in said):
-        return TooMuch("failed", reason, "Narrow it with [sources] prometheus_selector")
+        return AnswerTooLarge("failed", reason, "Narrow it with [sources] prometheus_selector")
     found = source_error(error)
     return SourceError(found.fault, reason, found.fix)

@@ -22,7 +22,7 @@ from thermoledger.model.settings import SettingsFile
 from thermoledger.sources.base import SourceError
 from thermoledger.sources.exporters.identity import Identifier
 from thermoledger.sources.prometheus.assemble import Column, Gpus, assemble, has_die_temperature
-from thermoledger.sources.prometheus.client import Client, TooMuch
+from thermoledger.sources.prometheus.client import AnswerTooLarge, Client
 from thermoledger.sources.settings import SourcesSettings
 
 DAY_S = 86_400
@@ -119,7 +119,7 @@ class _Reader:
             return _retried(
                 lambda: self._client.sample_counts(metric, IDENTITY_LABELS, start_s, end_s)
             )
-        except TooMuch:
+        except AnswerTooLarge:
             if end_s - start_s <= SHORTEST_PAGE_S:
                 raise
         middle_s = (start_s + end_s) / 2
@@ -131,7 +131,7 @@ class _Reader:
             found = _retried(
                 lambda: self._client.samples(self._metrics, page.start_s, page.end_s, page.matchers)
             )
-        except TooMuch:
+        except AnswerTooLarge:
             if page.end_s - page.start_s <= SHORTEST_PAGE_S:
                 raise
             middle_s = (page.start_s + page.end_s) / 2
@@ -204,7 +204,7 @@ def _retried(call: Callable[[], T]) -> T:
         try:
             return call()
         except SourceError as error:
-            if isinstance(error, TooMuch) or error.fault == "forbidden":
+            if isinstance(error, AnswerTooLarge) or error.fault == "forbidden":
                 raise
         time.sleep(wait_s)
     return call()

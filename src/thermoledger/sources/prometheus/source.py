@@ -12,7 +12,7 @@ from thermoledger.sources.exporters.identity import Identifier
 from thermoledger.sources.exporters.renewal import RenewalWatch
 from thermoledger.sources.polling.roster import Roster
 from thermoledger.sources.prometheus.assemble import Column, assemble, has_die_temperature
-from thermoledger.sources.prometheus.client import Client, TooMuch
+from thermoledger.sources.prometheus.client import AnswerTooLarge, Client
 from thermoledger.sources.settings import SourcesSettings
 
 FIRST_LOOK_BACK_S = 120.0
@@ -49,7 +49,7 @@ class PrometheusSource:
         end_s = min(now_s, since_s + self._step_s)
         try:
             found = self._client.samples(self._list_metrics(now_s), since_s - LATE_SAMPLES_S, end_s)
-        except TooMuch:
+        except AnswerTooLarge:
             self._step_s = max(SHORTEST_STEP_S, self._step_s / 2)
             raise
         self._read_until_s = end_s
@@ -68,7 +68,7 @@ class PrometheusSource:
         if not self._metrics or abs(now_s - self._listed_s) > RELIST_S:
             metrics = self._client.gpu_metrics(now_s - MAX_CATCH_UP_S, now_s)
             if not any(map(has_die_temperature, metrics)):
-                raise self._nothing()
+                raise self._no_samples_error()
             self._metrics, self._listed_s = metrics, now_s
         return self._metrics
 
@@ -77,9 +77,9 @@ class PrometheusSource:
         present = [reading for reading in latest if now_s - reading.time_s < SILENT_AFTER_S]
         self.problems = self._roster.missing(present, now_s)
         if not present:
-            raise self._nothing()
+            raise self._no_samples_error()
 
-    def _nothing(self) -> SourceError:
+    def _no_samples_error(self) -> SourceError:
         return SourceError(
             "absent",
             f"{self._client.remote.shown_url} has no recent GPU temperature",

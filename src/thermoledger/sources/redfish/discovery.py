@@ -19,7 +19,7 @@ _NO_SENSORS = re.compile(r"RoT_|CPLD|Retimer|PCIeSwitch|NVME|Backplane", re.IGNO
 
 
 def documents_to_poll(fetch: Fetch, path: str) -> list[str]:
-    """Under `path`: the service root, a chassis or one document. Each adds a sensor."""
+    """Finds the documents that add a sensor, under the service root, a chassis or a document."""
     start = fetch(path)
     if sensors_in(start):
         return [path]
@@ -38,7 +38,7 @@ def documents_to_poll(fetch: Fetch, path: str) -> list[str]:
 
 
 def identify_gpus(fetch: Fetch, host: str) -> dict[int, Device]:
-    """By slot. The index is left unknown: a slot's number is not the driver's."""
+    """Maps slots to GPUs. Their index is left unknown: a slot's number is not the driver's."""
     gpus = {}
     for system in _members(fetch(f"{ROOT}/Systems")):
         for path in _members(_follow(fetch, fetch(system), "Processors")):

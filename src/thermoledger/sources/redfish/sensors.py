@@ -67,7 +67,7 @@ def classify(sensor: Sensor) -> tuple[int | None, str] | None:
     if sensor.quantity == "power":
         is_whole_gpu = slot is not None and not (_MEMORY.search(name) or _REGULATOR.search(name))
         return (slot, channels.POWER_W) if is_whole_gpu else None
-    # What leaves a machine follows its load, so it would mislead as the temperature of its cooling.
+    # Exhaust air and return coolant follow the load, so they say little about the cooling.
     if _OUTGOING.search(name) or sensor.context in ("LiquidOutlet", "Exhaust"):
         return None
     family = _family(sensor, of_gpu=slot is not None)

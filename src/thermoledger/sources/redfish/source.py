@@ -27,7 +27,7 @@ LOGIN_RETRY_S = 300.0
 
 
 class _OutOfTime(Exception):
-    """The walk goes on at the next read."""
+    """This read's time is used up. Discovery continues at the next read."""
 
 
 class RedfishSource:
@@ -54,7 +54,7 @@ class RedfishSource:
         self._roster = Roster()
 
     def read(self, now_s: float) -> list[Reading]:
-        """Gives nothing while it is still finding its way around a slow BMC."""
+        """Returns no readings until the first discovery of a slow BMC has finished."""
         access = self._remote.access()
         if self._refusal and self._refusal[1] == access and now_s < self._refusal[0]:
             raise self._refusal[2].with_traceback(None)
@@ -126,7 +126,7 @@ class RedfishSource:
         return place is not None and not self._settings.ignores(place[1])
 
     def _fresh(self, sensors: list[Sensor], now_s: float) -> list[Sensor]:
-        """Drops what the BMC calls stale and has not renewed. Its clock is trusted no further."""
+        """Drops sensors that the BMC marks as stale and whose timestamp has stopped moving."""
         self._stale = {
             (sensor.name, sensor.time_s): self._stale.get((sensor.name, sensor.time_s), now_s)
             for sensor in sensors

@@ -1,4 +1,4 @@
-"""Finds the sensor files under a sysfs root, and names them by what outlasts a reboot."""
+"""Finds the sensor files under a sysfs root, and gives them names that survive a reboot."""
 
 import os
 import re
@@ -21,15 +21,15 @@ class Input:
 
 
 @dataclass(slots=True)
-class Owner:
-    """A device and its files."""
+class SensorGroup:
+    """A device and its sensor files."""
 
     device: Device
     inputs: list[Input] = field(default_factory=list)
     gpu_metrics_path: str | None = None
 
 
-class Names:
+class SensorNumbering:
     """Numbers sensors of one name. A file keeps its number, so that a cool sensor never takes
     the place of a hot one that has vanished.
     """
@@ -37,7 +37,7 @@ class Names:
     def __init__(self) -> None:
         self._given: dict[Input, str] = {}
 
-    def told_apart(self, inputs: list[Input]) -> list[Input]:
+    def numbered(self, inputs: list[Input]) -> list[Input]:
         self._given = {found: self._given[found] for found in inputs if found in self._given}
         seen: Counter[str] = Counter()
         taken = {name for name in self._given.values() if "/" in name}
@@ -49,7 +49,7 @@ class Names:
         return [replace(found, channel=self._given[found]) for found in inputs]
 
 
-def scan(root: Path, host: str, names: Names) -> list[Owner]:
+def scan(root: Path, host: str, names: SensorNumbering) -> list[SensorGroup]:
     """The host, then each AMD GPU. Raises OSError if a class cannot be listed."""
     zones = _numbered(root / "class/thermal", r"thermal_zone\d+")
     zone_types = {zone: _text(zone / "type") or "zone" for zone in zones}
@@ -63,7 +63,7 @@ def scan(root: Path, host: str, names: Names) -> list[Owner]:
         elif not host_sensors.mirrors_zone(chip, set(zone_types.values())):
             inputs += _chip_inputs(folder, chip)
     owners = [_amdgpu(folder, host, index) for index, folder in enumerate(gpus)]
-    return [Owner(host_device(host), names.told_apart(inputs)), *_dies_told_apart(owners)]
+    return [SensorGroup(host_device(host), names.numbered(inputs)), *_with_unique_ids(owners)]
 
 
 def _numbered(folder: Path, pattern: str) -> list[Path]:
@@ -112,7 +112,7 @@ def _chip_inputs(folder: Path, chip: str) -> list[Input]:
     return inputs
 
 
-def _amdgpu(folder: Path, host: str, index: int) -> Owner:
+def _amdgpu(folder: Path, host: str, index: int) -> SensorGroup:
     card = folder / "device"
     sensors = {}
     for path in _numbered(folder, r"temp\d+_input"):
@@ -145,10 +145,10 @@ def _amdgpu(folder: Path, host: str, index: int) -> Owner:
         limits=limits,
     )
     metrics = card / "gpu_metrics"
-    return Owner(device, inputs, str(metrics) if metrics.exists() else None)
+    return SensorGroup(device, inputs, str(metrics) if metrics.exists() else None)
 
 
-def _dies_told_apart(gpus: list[Owner]) -> list[Owner]:
+def _with_unique_ids(gpus: list[SensorGroup]) -> list[SensorGroup]:
     """The two dies of one module, as on an MI250, share its serial number."""
     seen: Counter[str] = Counter()
     for gpu in gpus:

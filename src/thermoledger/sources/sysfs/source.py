@@ -9,7 +9,7 @@ from thermoledger.sources.base import SourceError
 from thermoledger.sources.settings import SourcesSettings
 from thermoledger.sources.sysfs.host_sensors import OPEN_INPUT_C
 from thermoledger.sources.sysfs.reader import Contents, FileReader
-from thermoledger.sources.sysfs.scan import Input, Names, Owner, scan
+from thermoledger.sources.sysfs.scan import Input, SensorGroup, SensorNumbering, scan
 from thermoledger.sources.validation import (
     add_with_family,
     die_from_hotspot,
@@ -55,9 +55,9 @@ class SysfsSource:
         self._root = root
         self._host = settings.local_host()
         self._is_ignored = settings.ignores
-        self._owners: list[Owner] = []
+        self._owners: list[SensorGroup] = []
         self._paths: list[str] = []
-        self._names = Names()
+        self._names = SensorNumbering()
         self._reader = FileReader()
         self._scanned_s: float | None = None
         self._has_answered: set[tuple[str, str]] = set()  # device and channel
@@ -112,12 +112,12 @@ class SysfsSource:
             for device_id, channel in sorted(self._has_answered - present)
         ]
 
-    def _values(self, owner: Owner, contents: Contents) -> dict[str, float]:
+    def _values(self, owner: SensorGroup, contents: Contents) -> dict[str, float]:
         values: dict[str, float] = {}
         for found in owner.inputs:
             try:
                 value = int(_content(contents[found.path])) / found.divisor
-                if not is_valid(found.channel, value) or _floats(found, value):
+                if not is_valid(found.channel, value) or _is_open_input(found, value):
                     raise ValueError
             except (OSError, ValueError, OverflowError) as error:
                 self._note_failure(owner, found, error)
@@ -130,7 +130,7 @@ class SysfsSource:
         die_from_hotspot(values)
         return values
 
-    def _note_failure(self, owner: Owner, found: Input, error: Exception) -> None:
+    def _note_failure(self, owner: SensorGroup, found: Input, error: Exception) -> None:
         if isinstance(error, FileNotFoundError):
             self._scanned_s = None  # a reloaded driver comes back under another number
         # Firmware lists spare inputs that never hold a temperature. Those are no fault.
@@ -159,7 +159,7 @@ def _is_temperature(found: Input) -> bool:
     return channels.kind(found.channel) == "temperature"
 
 
-def _floats(found: Input, value: float) -> bool:
+def _is_open_input(found: Input, value: float) -> bool:
     return found.may_float and value == OPEN_INPUT_C
 
 

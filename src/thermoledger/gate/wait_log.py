@@ -39,7 +39,7 @@ class Pacing:
         self.hottest_here = False
 
 
-class Journal:
+class WaitLog:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._pacing: Pacing | None = None
@@ -61,7 +61,7 @@ class Journal:
             self._pacing = None
 
     def remind(self, wait: rule.Wait, before_s: float, waited_s: float) -> None:
-        """A wait is logged when it ends, and one with a LOW out of reach never does."""
+        """Logs a long wait while it lasts, since one whose LOW is out of reach never ends."""
         if waited_s // REMINDER_EVERY_S > before_s // REMINDER_EVERY_S and wait.last_c is not None:
             log.warning(
                 "heat gate still_waiting: %.1f °C after %.0f s; can this machine cool to %g °C?",
@@ -136,7 +136,7 @@ class Journal:
 
 @functools.cache
 def _reporter(url: str) -> "Reporter":
-    """One for the process, so that dropping a gate never waits for the ledger."""
+    """Returns the process's one reporter, so that dropping a gate never waits for the ledger."""
     from thermoledger.net.reporter import Reporter
 
     reporter = Reporter(url)
