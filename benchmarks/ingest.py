@@ -67,7 +67,9 @@ def an_hour(nodes: int, state_dir: Path) -> None:
             now_s = START_S + second + random.random() / 50
             pages = [page(layout, now_s) for layout in layouts]
             with timed("parse"):
-                found = [t.accept(text.decode(), now_s) for t, text in zip(targets, pages, strict=True)]
+                found = [
+                    t.accept(text.decode(), now_s) for t, text in zip(targets, pages, strict=True)
+                ]
             with timed("record"):
                 for target, readings in zip(targets, found, strict=True):
                     recorder.record(target.name, readings, INTERVAL_S)

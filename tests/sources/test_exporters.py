@@ -218,3 +218,20 @@ def test_dated_samples_keep_their_time_and_come_once(source):
     assert [scrape(0, 2), scrape(0, 17), scrape(30, 32)] == [[(0, None)], [], [(30, 30)]]
     with pytest.raises(SourceError, match="future"):
         scrape(9000, 40)
+
+
+@given(st.data())
+def test_a_remembered_layout_reads_a_changed_page_as_a_new_parser_would(data):
+    gpu = {"GPU_TEMP": 60, "FB_USED": 7, "POWER_USAGE": 300}
+    text = NODE + AMD.format(p="") + dcgm_text([gpu, gpu])
+    lines = text.split("\n")
+    places = st.sampled_from([place for place, line in enumerate(lines) if "}" in line])
+    first, second = data.draw(places), data.draw(places)
+    lines[first], lines[second] = lines[second], lines[first]
+    place = data.draw(places)
+    sample = data.draw(st.sampled_from(["71", "NaN", "0", "x", "71 1700000000000"]))
+    lines[place] = f"{lines[place].rpartition(' ')[0]} {sample}"
+    used, new = ScrapeParser(), ScrapeParser()
+    used.parse(text, 0)
+    assert used.parse("\n".join(lines), 5) == new.parse("\n".join(lines), 5)
+    assert used.skipped_lines == new.skipped_lines

@@ -49,8 +49,8 @@ class Ledger:
 
     def add_live(self, pieces: Sequence[Series]) -> None:
         """Store readings that every server has seen in the journal, so they are no revision."""
-        for series in pieces:
-            with self.database.writing(f"device {series.device.id}") as connection:
+        with self.database.writing(*(f"device {each.device.id}" for each in pieces)) as connection:
+            for series in pieces:
                 fold(connection, series, self.settings.rearm_k, Folded())
 
     def revised_since(self, token: int) -> tuple[set[str], int]:

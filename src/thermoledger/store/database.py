@@ -60,10 +60,10 @@ class Database(ABC):
             connection.commit()
 
     @contextmanager
-    def writing(self, lock: str | None = None) -> Iterator[Connection]:
+    def writing(self, *locks: str) -> Iterator[Connection]:
         """All or nothing. Writers that name the same lock take turns, across processes too."""
         with self._connection() as connection:
-            self._begin_writing(connection, lock)
+            self._begin_writing(connection, sorted(locks))
             yield connection
             connection.commit()
 
@@ -93,7 +93,7 @@ class Database(ABC):
     def _begin_reading(self, connection: Connection) -> None: ...
 
     @abstractmethod
-    def _begin_writing(self, connection: Connection, lock: str | None) -> None: ...
+    def _begin_writing(self, connection: Connection, locks: Sequence[str]) -> None: ...
 
     @contextmanager
     def _connection(self) -> Iterator[Connection]:

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from urllib.parse import parse_qsl, unquote
 
 import psycopg
@@ -107,9 +107,9 @@ class PostgresDatabase(Database):
     def _begin_reading(self, connection: Connection) -> None:
         connection.execute(_BEGIN_READING)
 
-    def _begin_writing(self, connection: Connection, lock: str | None) -> None:
+    def _begin_writing(self, connection: Connection, locks: Sequence[str]) -> None:
         connection.execute(_BEGIN_WRITING)
-        if lock is not None:
+        for lock in locks:
             connection.execute(
                 "SELECT pg_advisory_xact_lock(hashtextextended(?, 0))", (f"thermoledger {lock}",)
             )

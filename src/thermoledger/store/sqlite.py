@@ -1,6 +1,7 @@
 """The ledger in one file."""
 
 import sqlite3
+from collections.abc import Sequence
 from pathlib import Path
 
 from thermoledger.store import schema
@@ -56,6 +57,6 @@ class SqliteDatabase(Database):
     def _begin_reading(self, connection: Connection) -> None:
         connection.execute("BEGIN")
 
-    def _begin_writing(self, connection: Connection, lock: str | None) -> None:
+    def _begin_writing(self, connection: Connection, locks: Sequence[str]) -> None:
         # SQLite has one lock for all writers, which covers any name.
         connection.execute("BEGIN IMMEDIATE")

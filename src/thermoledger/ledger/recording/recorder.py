@@ -5,6 +5,7 @@ import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
+from itertools import takewhile
 
 from thermoledger.ledger.ledger import Ledger
 from thermoledger.ledger.recording.pending import Pending
@@ -26,6 +27,7 @@ LOCAL_WRITER = "local"
 MAX_PENDING_VALUES = 50_000_000
 MAX_DEVICES = 200_000
 _VALUES_PER_DRAIN = 10_000_000
+_DEVICES_PER_COMMIT = 16
 _LOSS_IS_NEWS_FOR_S = 300.0
 
 
@@ -284,13 +286,15 @@ class Recorder:
 
     def _fold_all(self, pending: Pending, writer: str, pacer: Pacer) -> bool:
         device_ids = pending.device_ids(writer)
-        for device_id in device_ids:
-            if not pacer(len(device_ids)):
-                return False
+        for first in range(0, len(device_ids), _DEVICES_PER_COMMIT):
+            wanted = device_ids[first : first + _DEVICES_PER_COMMIT]
+            group = list(takewhile(lambda _: pacer(len(device_ids)), wanted))
             mark = pending.mark
-            if series := pending.series(device_id, writer):
-                self._ledger.add_live([series])
-                pending.discard(writer, mark, [device_id])
+            if pieces := [series for each in group if (series := pending.series(each, writer))]:
+                self._ledger.add_live(pieces)
+                pending.discard(writer, mark, group)
+            if len(group) < len(wanted):
+                return False
         return True
 
     def _trim(

@@ -1,12 +1,15 @@
 """The Prometheus text format, read for the few series that matter.
 
 prometheus-client's parser builds every series' labels on every scrape. One `serve` takes hundreds
-of scrapes a second, so this one looks at a line's name first and parses a set of labels once.
+of scrapes a second, so this one works out what each line means once, and while a page keeps its
+layout reads only the values.
 """
 
 import functools
 import math
 from collections import defaultdict
+from dataclasses import dataclass, field
+from operator import itemgetter
 
 from thermoledger.model.channels import MAX_RAW_VALUE
 from thermoledger.model.devices import Device
@@ -25,6 +28,7 @@ MAX_CACHED_SERIES = 512
 # The text format counts milliseconds and OpenMetrics seconds; no date fits both.
 LARGEST_TIMESTAMP_IN_SECONDS = 1e11
 
+_MAX_NAME_LENGTH = 128
 _DESCRIBING_METRICS = node.METRICS | {GPU_INFO}
 
 
@@ -41,30 +45,42 @@ def _parser_for(host: str | None) -> "ScrapeParser":
     return ScrapeParser(host)
 
 
+@dataclass(slots=True)
+class _Layout:
+    """The lines of a page that matter, by their place in it."""
+
+    key: int  # a hash of every line's name and labels
+    gpu_lines: list[tuple[int, Device, tuple[Rule, ...]]] = field(default_factory=list)
+    describing_lines: list[int] = field(default_factory=list)
+    torn_lines: list[int] = field(default_factory=list)
+
+
 class ScrapeParser:
     def __init__(self, host: str | None = None, identifier: Identifier | None = None) -> None:
         self.skipped_lines: list[int] = []  # torn lines of the last scrape, counted from 1
         self._identifier = identifier or Identifier(fallback_host=host)
         self._devices: dict[str, Device | None] = {}  # by the text of their labels
+        self._layout: _Layout | None = None
 
     def parse(self, text: str, now_s: float, *, keep_all: bool = False) -> list[Reading]:
         """`keep_all` keeps devices with no temperature, for a text that is part of a dump."""
-        scrape = _Scrape()
-        skipped = []
-        for number, line in enumerate(text.split("\n"), start=1):
-            metric, brace, rest = line.partition("{")
-            if not brace:
-                if not line or line[0] == "#":
-                    continue
-                metric, _, rest = line.strip().partition(" ")
-            metric = metric.strip()
-            rules = rules_for(metric) if len(metric) < 128 else ()
-            if rules or metric in _DESCRIBING_METRICS:
-                try:
-                    self._take(scrape, metric, rules, rest, now_s)
-                except ValueError:
-                    skipped.append(number)
-        self.skipped_lines = skipped
+        lines = text.split("\n")
+        parts = [line.rpartition("}") for line in lines]
+        key, layout = hash(tuple(map(itemgetter(0), parts))), self._layout
+        if layout is None or layout.key != key or layout.torn_lines:
+            layout = self._layout = self._lay_out(key, lines)
+        scrape, skipped = _Scrape(), list(layout.torn_lines)
+        for place, device, rules in layout.gpu_lines:
+            try:
+                scrape.add(device, rules, parts[place][2], now_s)
+            except ValueError:
+                skipped.append(place)
+        for place in layout.describing_lines:
+            try:
+                self._describe(scrape, lines[place], now_s)
+            except ValueError:
+                skipped.append(place)
+        self.skipped_lines = [place + 1 for place in sorted(skipped)]
         readings = scrape.finish(self._identifier)
         if keep_all:
             return readings
@@ -72,21 +88,28 @@ class ScrapeParser:
         measured = {reading.device.id for reading in readings if has_temperature(reading.values)}
         return [reading for reading in readings if reading.device.id in measured]
 
-    def _take(
-        self, scrape: "_Scrape", metric: str, rules: tuple[Rule, ...], rest: str, now_s: float
-    ) -> None:
-        label_text, _, sample = rest.rpartition("}")
-        if len(rest) > MAX_LINE_LENGTH:
-            raise ValueError("line too long")
-        try:
-            raw, time_s = float(sample), now_s
-        except ValueError:
-            raw, time_s = _value_and_time(sample)
-        if rules:
-            device = self._devices.get(label_text) or self._device(label_text)
-            if device and abs(raw) < MAX_RAW_VALUE and raw not in SENTINELS:
-                scrape.add(device, time_s, rules, raw)
-        elif metric != GPU_INFO:
+    def _lay_out(self, key: int, lines: list[str]) -> _Layout:
+        layout = _Layout(key)
+        for place, line in enumerate(lines):
+            metric, rest = _name_and_rest(line)
+            if metric in _DESCRIBING_METRICS:
+                layout.describing_lines.append(place)
+            elif len(metric) < _MAX_NAME_LENGTH and (rules := rules_for(metric)):
+                try:
+                    label_text, sample = _labels_and_sample(rest)
+                    if device := self._device(label_text):
+                        layout.gpu_lines.append((place, device, rules))
+                    else:
+                        _value_and_time(sample, 0.0)
+                except ValueError:
+                    layout.torn_lines.append(place)
+        return layout
+
+    def _describe(self, scrape: "_Scrape", line: str, now_s: float) -> None:
+        metric, rest = _name_and_rest(line)
+        label_text, sample = _labels_and_sample(rest)
+        raw, time_s = _value_and_time(sample, now_s)
+        if metric in node.METRICS:
             labels = parse_labels(label_text)
             scrape.nodes[time_s, labels.get("instance")].samples[metric].append((labels, raw))
         elif device := self._device(label_text):
@@ -109,7 +132,10 @@ class _Scrape:
         self.described: dict[str, Device] = {}
         self.nodes: dict[tuple[float, str | None], node.NodeScrape] = defaultdict(node.NodeScrape)
 
-    def add(self, device: Device, time_s: float, rules: tuple[Rule, ...], raw: float) -> None:
+    def add(self, device: Device, rules: tuple[Rule, ...], sample: str, now_s: float) -> None:
+        raw, time_s = _value_and_time(sample, now_s)
+        if not abs(raw) < MAX_RAW_VALUE or raw in SENTINELS:
+            return
         reading = self.readings.get((device.id, time_s))
         if reading is None:
             reading = self.readings[device.id, time_s] = Reading(device, time_s, {})
@@ -132,8 +158,27 @@ class _Scrape:
         return readings
 
 
-def _value_and_time(sample: str) -> tuple[float, float]:
-    value, stamp = map(float, sample.split())
+def _name_and_rest(line: str) -> tuple[str, str]:
+    if line.startswith("#"):
+        return "", ""
+    metric, brace, rest = line.partition("{")
+    if not brace:
+        metric, _, rest = line.strip().partition(" ")
+    return metric.strip(), rest
+
+
+def _labels_and_sample(rest: str) -> tuple[str, str]:
+    if len(rest) > MAX_LINE_LENGTH:
+        raise ValueError("line too long")
+    label_text, _, sample = rest.rpartition("}")
+    return label_text, sample
+
+
+def _value_and_time(sample: str, now_s: float) -> tuple[float, float]:
+    try:
+        return float(sample), now_s
+    except ValueError:
+        value, stamp = map(float, sample.split())
     if not 0 < stamp < math.inf:
         raise ValueError("not a timestamp")
     return value, stamp / 1000 if stamp > LARGEST_TIMESTAMP_IN_SECONDS else stamp
