@@ -1,7 +1,6 @@
 """Scraping any number of exporters on one event loop, each on its own schedule."""
 
 import asyncio
-import logging
 import time
 import zlib
 from collections.abc import Callable
@@ -13,10 +12,9 @@ from thermoledger.sources.base import Source, SourceError
 from thermoledger.sources.exporters.source import ScrapeSource
 from thermoledger.sources.status import SourceStatus, StatusTracker
 
-log = logging.getLogger(__name__)
-
 # Targets start this far apart at most, so a few start at once and many fill the whole interval.
 _STAGGER_S = 0.005
+_FAULTS_TO_BACK_OFF_FROM = ("hung", "forbidden")
 
 
 class Scraper:
@@ -52,20 +50,20 @@ class Scraper:
     async def _repeat(self, target: ScrapeSource, delay_s: float) -> None:
         tracker = self._trackers[target.name]
         due_s = time.monotonic() + delay_s
-        fault = None
         while True:
             await asyncio.sleep(due_s - time.monotonic())
             error = await self._scrape(target)
+            now_s, pause_s = time.monotonic(), 0.0
             if error:
                 tracker.failed(error)
-                if error.fault != fault:
-                    log.warning("source %s is %s: %s", target.name, error.fault, error)
+                # A refused connection costs nothing, so an exporter that restarts is read at once.
+                if error.fault in _FAULTS_TO_BACK_OFF_FROM:
+                    pause_s = tracker.retry_s(self._interval_s) - self._interval_s
             else:
-                tracker.succeeded(time.monotonic(), target.problems)
-                if fault:
-                    log.info("source %s is ok", target.name)
-            fault = error.fault if error else None
-            due_s += self._interval_s * (1 + max(0.0, time.monotonic() - due_s) // self._interval_s)
+                tracker.succeeded(now_s, target.problems)
+            # Each target keeps its place in the interval, so that the load stays even.
+            missed = max(0.0, now_s + pause_s - due_s) // self._interval_s
+            due_s += self._interval_s * (1 + missed)
 
     async def _scrape(self, target: ScrapeSource) -> SourceError | None:
         try:
