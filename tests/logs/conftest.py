@@ -2,7 +2,8 @@ import itertools
 
 import pytest
 
-from thermoledger.logs import recording, spool, text
+from thermoledger.logs.files import lines
+from thermoledger.logs.gathering import recording, spool
 
 
 @pytest.fixture
@@ -20,7 +21,7 @@ def save(tmp_path):
 @pytest.fixture
 def small_buffers(monkeypatch):
     """Makes a small file take every path that a huge one takes."""
-    monkeypatch.setattr(text, "BLOCK_BYTES", 3000)
+    monkeypatch.setattr(lines, "BLOCK_BYTES", 3000)
     monkeypatch.setattr(recording, "ROWS_WORTH_A_RUN", 20)
     monkeypatch.setattr(recording, "MAX_WAITING_BYTES", 4000)
     monkeypatch.setattr(spool, "IN_MEMORY_BYTES", 1000)

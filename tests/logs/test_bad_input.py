@@ -7,7 +7,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.support.logs import read, refusal
-from thermoledger.logs import inputs, recording
+from thermoledger.logs.files import archives
+from thermoledger.logs.gathering import recording
 from thermoledger.model.errors import ThermoledgerError
 
 HEADER = "timestamp, index, temperature.gpu, power.draw [W]\n"
@@ -105,7 +106,7 @@ def test_missing_file_and_folder(tmp_path):
 
 
 def test_a_compression_bomb_is_refused(save, monkeypatch):
-    monkeypatch.setattr(inputs, "FREELY_UNPACKED_BYTES", 1 << 20)
+    monkeypatch.setattr(archives, "FREELY_UNPACKED_BYTES", 1 << 20)
     bomb = gzip.compress(b"t,temp\n" + b"0,50\n" * (1 << 20))
     assert "200 times its size" in refusal(save(bomb))
 

@@ -4,7 +4,7 @@ from datetime import UTC
 import pytest
 
 from tests.support.logs import read, refusal
-from thermoledger.logs import scrapes
+from thermoledger.logs.formats import scrapes
 
 START_S = 1_776_804_860  # 2026-04-21 20:54:20 UTC
 TWO_GPUS = {

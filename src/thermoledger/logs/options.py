@@ -1,4 +1,4 @@
-"""What a user says about logs, and what reading them has to say back."""
+"""The options for reading logs, and the notes and warnings that reading gives."""
 
 from dataclasses import dataclass, field
 from datetime import tzinfo

@@ -5,15 +5,17 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from thermoledger.logs import assemble, formats, inputs
-from thermoledger.logs.layout import Roles
+from thermoledger.logs.columns.layout import Roles
+from thermoledger.logs.files import archives
+from thermoledger.logs.formats import black_box, registry
+from thermoledger.logs.gathering import assemble
+from thermoledger.logs.gathering.recording import LogFile, Recording
+from thermoledger.logs.gathering.spool import Spool
 from thermoledger.logs.options import LogNotes, LogOptions, NoTemperatureError, quoted
-from thermoledger.logs.recording import LogFile, Recording
-from thermoledger.logs.spool import Spool
 from thermoledger.model import channels as ch
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.series import Series
-from thermoledger.sources.files import black_box
+from thermoledger.sources.files.black_box import is_black_box
 
 __all__ = ["LogNotes", "LogOptions", "read_logs"]
 
@@ -75,22 +77,22 @@ class _Gatherer:
         return LogFile(name, self._options, self._roles, self._notes, self._spool)
 
     def _read_path(self, path: str) -> list[Recording]:
-        if path != "-" and black_box.is_black_box(Path(path)):
-            file = self._new_file(inputs.display_name(path))
-            formats.read_black_box(file, Path(path))
+        if path != "-" and is_black_box(Path(path)):
+            file = self._new_file(archives.display_name(path))
+            black_box.read_path(file, Path(path))
             return _accept(file)
         recordings: list[Recording] = []
         passed_over: list[NoTemperatureError] = []
-        with inputs.refusing_damage(inputs.display_name(path)):
-            for name, stream in inputs.open_members(path, self._notes, self._count):
+        with archives.refusing_damage(archives.display_name(path)):
+            for name, stream in archives.open_members(path, self._notes, self._count):
                 file = self._new_file(name)
                 try:
-                    formats.read_content(file, stream)
+                    registry.read_content(file, stream)
                     recordings += _accept(file)
                 except NoTemperatureError as error:
                     passed_over.append(error)
         if not recordings:
-            empty = NoTemperatureError(f"{inputs.display_name(path)}: holds no files")
+            empty = NoTemperatureError(f"{archives.display_name(path)}: holds no files")
             raise passed_over[0] if passed_over else empty
         for cause in passed_over:
             self._notes.warn(f"passed over {cause}")

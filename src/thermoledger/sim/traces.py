@@ -10,9 +10,9 @@ from pathlib import Path
 
 import msgspec
 
-from thermoledger.logs.inputs import Readable, display_name, open_members, refusing_damage
+from thermoledger.logs.files.archives import Readable, display_name, open_members, refusing_damage
+from thermoledger.logs.files.lines import read_blocks
 from thermoledger.logs.options import LogNotes
-from thermoledger.logs.text import read_blocks
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.sim.traffic import Trace, TracedRequest
 

@@ -1,4 +1,4 @@
-"""Rows of text cells as readings. CSV, dmon, JSON and XML all come through here."""
+"""Turns rows of text cells into readings. CSV, dmon, JSON and XML all come through here."""
 
 import math
 import re
@@ -9,13 +9,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from thermoledger.logs import columns as co
-from thermoledger.logs import identity, values
-from thermoledger.logs.clock import Clock
-from thermoledger.logs.columns import Meaning, Owner
-from thermoledger.logs.layout import Column, Layout
+from thermoledger.logs.columns import identity, values
+from thermoledger.logs.columns import names as co
+from thermoledger.logs.columns.clock import Clock
+from thermoledger.logs.columns.layout import Column, Layout
+from thermoledger.logs.columns.names import Meaning, Owner
+from thermoledger.logs.gathering.recording import MAX_DEVICES, LogFile
 from thermoledger.logs.options import quoted
-from thermoledger.logs.recording import MAX_DEVICES, LogFile
 from thermoledger.model import channels as ch
 from thermoledger.model.devices import Device, Limits, host_device
 from thermoledger.model.errors import ThermoledgerError
@@ -161,27 +161,27 @@ class Table:
         groups = self._groups(parsed.cells, [column.key for column in named.values()])
         self._check_identity(parsed, named, groups)
         for key, rows in groups:
-            said = dict(zip(named, key, strict=True))
-            if identity.is_mig_slice(said):
+            id_cells = dict(zip(named, key, strict=True))
+            if identity.is_mig_slice(id_cells):
                 file.warn("rows of MIG slices repeat their GPU's readings and are left out")
                 continue
             # Without times, each GPU's row repeats the host's reading and is no further tick.
-            repeats_host = parsed.time_s is None and key != groups[0][0] and co.HOST not in said
+            repeats_host = parsed.time_s is None and key != groups[0][0] and co.HOST not in id_cells
             for owner, channels in by_owner.items():
                 if not (owner.is_host and repeats_host):
-                    self._add_device(parsed, rows, owner, said, channels)
+                    self._add_device(parsed, rows, owner, id_cells, channels)
 
     def _add_device(
         self,
         parsed: Parsed,
         rows: Selection,
         owner: Owner,
-        said: dict[str, str | None],
+        id_cells: dict[str, str | None],
         channels: dict[str, Floats],
     ) -> None:
         own = {channel: column[rows] for channel, column in channels.items()}
         last_row = -1 if isinstance(rows, slice) else int(rows[-1])
-        device = self._device(owner, said, _limits(parsed, owner, last_row))
+        device = self._device(owner, id_cells, _limits(parsed, owner, last_row))
         if self._numbered and device.kind == "gpu" and identity.is_unplaced(device):
             has_reading = ~np.isnan(list(own.values())).all(axis=0)
             for line in parsed.cells[LINE].to_numpy()[rows][has_reading].tolist():
@@ -190,13 +190,13 @@ class Table:
         time_s = None if parsed.time_s is None else parsed.time_s[rows]
         self._file.add(device, time_s, own, dated=self._dated and time_s is not None)
 
-    def _device(self, owner: Owner, said: dict[str, str | None], limits: Limits) -> Device:
-        host = owner.host or identity.text_of(said.get(co.HOST)) or self._file.options.host
+    def _device(self, owner: Owner, id_cells: dict[str, str | None], limits: Limits) -> Device:
+        host = owner.host or identity.text_of(id_cells.get(co.HOST)) or self._file.options.host
         if owner.is_host:
             return host_device(host)
         if owner.gpu is not None:
-            said = {co.INDEX: str(owner.gpu), co.NAME: said.get(co.NAME)}
-        return identity.device_of(said, host, limits)
+            id_cells = {co.INDEX: str(owner.gpu), co.NAME: id_cells.get(co.NAME)}
+        return identity.device_of(id_cells, host, limits)
 
     def _check_units(self, parsed: Parsed) -> None:
         for column in parsed.layout.temperatures:
@@ -246,8 +246,8 @@ def unclear_warning(name: str) -> str:
 def _is_prose(layout: Layout, cells: pl.DataFrame) -> Mask:
     """Rows with neither a number nor a mark for a missing one, where nothing else tells."""
     reading = r"(?i)^\s*([-+−.\d\[]|gpu|n/?a|null|none|err)"
-    telling = [c for c in layout.used if c.meaning.is_measured or c.meaning.role == co.INDEX]
-    signs = (pl.col(c.key).str.contains(reading).fill_null(False) for c in telling)
+    numeric = [c for c in layout.used if c.meaning.is_measured or c.meaning.role == co.INDEX]
+    signs = (pl.col(c.key).str.contains(reading).fill_null(False) for c in numeric)
     return ~cells.select(pl.any_horizontal(signs)).to_series().to_numpy()
 
 

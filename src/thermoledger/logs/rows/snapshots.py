@@ -1,4 +1,4 @@
-"""Takes the readings that the live sources' parsers make of saved answers."""
+"""Adds the readings that a live source's parser gives for a saved scrape or document."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from thermoledger.logs.columns.identity import is_masked
 from thermoledger.logs.dates import EARLIEST_S, LATEST_S
-from thermoledger.logs.identity import is_masked
-from thermoledger.logs.recording import LogFile
+from thermoledger.logs.gathering.recording import LogFile
 from thermoledger.model.devices import Device, gpu_device, host_device
 from thermoledger.model.readings import Reading
 

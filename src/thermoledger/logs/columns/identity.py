@@ -1,4 +1,4 @@
-"""The device that a row's cells name."""
+"""Finds the device that a row belongs to, from its UUID, host and index cells."""
 
 import re
 import unicodedata
@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from thermoledger.logs import columns as co
+from thermoledger.logs.columns import names as co
 from thermoledger.model.devices import Device, Limits, gpu_device
 from thermoledger.model.series import Floats
 from thermoledger.model.text import printable
@@ -40,14 +40,14 @@ def text_of(cell: str | None) -> str | None:
 
 def device_of(cells: dict[str, str | None], host: str | None, limits: Limits) -> Device:
     """`cells` are by role. `host` is for rows that name none."""
-    said = {role: text for role, cell in cells.items() if (text := text_of(cell))}
-    host, name, label = said.get(co.HOST, host), said.get(co.NAME), said.get(co.INDEX, "")
+    texts = {role: text for role, cell in cells.items() if (text := text_of(cell))}
+    host, name, label = texts.get(co.HOST, host), texts.get(co.NAME), texts.get(co.INDEX, "")
     numbered = re.match(INDEX_PATTERN, label)
-    candidates = (said.get(co.UUID), label if _UUID.fullmatch(label) else "", said.get(co.SERIAL))
+    candidates = (texts.get(co.UUID), label if _UUID.fullmatch(label) else "", texts.get(co.SERIAL))
     uuid = next((text for text in candidates if text and not is_masked(text)), None)
     index = int(numbered[1]) if numbered else None
     device = gpu_device(uuid=uuid, host=host, index=index, name=name, limits=limits)
-    if uuid or numbered or not (label := label or said.get(co.BUS, "")):
+    if uuid or numbered or not (label := label or texts.get(co.BUS, "")):
         return device
     return replace(device, id=f"{host}/{label}" if host else label)
 

@@ -1,4 +1,4 @@
-"""Bytes as blocks of whole, plain lines."""
+"""Cuts a stream of bytes into blocks of whole UTF-8 lines, without colour codes."""
 
 import codecs
 import re
@@ -9,11 +9,12 @@ import numpy as np
 import webencodings
 from numpy.typing import NDArray
 
-from thermoledger.logs.inputs import Readable
+from thermoledger.logs.files.archives import Readable
 from thermoledger.model.errors import ThermoledgerError
 
 BLOCK_BYTES = 4 << 20
 MAX_LINE_BYTES = 1 << 20
+OPENING_LINES = 200
 
 _COLOUR_CODE = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
 
@@ -45,6 +46,14 @@ class Block:
             self.ends[first:stop] - start,
             self.unfinished and stop == len(self),
         )
+
+    def opening(self) -> "Block":
+        """The first lines, which are enough to tell a file's format."""
+        return self.cut(0, OPENING_LINES)
+
+    def opening_lines(self) -> list[str]:
+        """The same as text, without the blank ones."""
+        return [line for line in self.opening().lines() if line.strip()]
 
     def parts(self, most_lines: int) -> Iterator["Block"]:
         for first in range(0, len(self), most_lines):

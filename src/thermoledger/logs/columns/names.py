@@ -250,9 +250,9 @@ def recognise(name: str) -> Meaning | None:
 
 
 def _other(words: list[str], gpu: int | None) -> Meaning | None:
-    telling = frozenset(words) - _FILLER
-    for unit in (None, *sorted(telling)):
-        for meaning in _BY_WORDS.get(telling - {unit}, ()):
+    key_words = frozenset(words) - _FILLER
+    for unit in (None, *sorted(key_words)):
+        for meaning in _BY_WORDS.get(key_words - {unit}, ()):
             if conversion(meaning.role, unit) is None:
                 continue
             if gpu is not None and not (meaning.is_measured or meaning.role in LIMITS):

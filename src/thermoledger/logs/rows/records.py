@@ -2,11 +2,11 @@
 
 import polars as pl
 
-from thermoledger.logs import columns as co
-from thermoledger.logs.layout import MAX_COLUMNS, Layout, check, no_temperature
-from thermoledger.logs.recording import LogFile
-from thermoledger.logs.table import LINE, Table, unclear_warning
-from thermoledger.logs.values import read_columns
+from thermoledger.logs.columns import names as co
+from thermoledger.logs.columns.layout import MAX_COLUMNS, Layout, check, no_temperature
+from thermoledger.logs.columns.values import read_columns
+from thermoledger.logs.gathering.recording import LogFile
+from thermoledger.logs.rows.table import LINE, Table, unclear_warning
 from thermoledger.model.errors import ThermoledgerError
 
 CELLS_PER_BATCH = 200_000

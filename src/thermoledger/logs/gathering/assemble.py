@@ -7,9 +7,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from thermoledger.logs.gathering.recording import CONFLICT, MAX_DEVICES, Recording
+from thermoledger.logs.gathering.spool import Rows, Spool
 from thermoledger.logs.options import LogNotes, LogOptions
-from thermoledger.logs.recording import CONFLICT, MAX_DEVICES, Recording
-from thermoledger.logs.spool import Rows, Spool
 from thermoledger.model import channels as ch
 from thermoledger.model.devices import Device, host_device
 from thermoledger.model.errors import ThermoledgerError

@@ -2,13 +2,14 @@
 
 import contextlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from thermoledger.logs.dates import EARLIEST_S, parse_minute, parse_time
+from thermoledger.logs.files.lines import Block
+from thermoledger.logs.gathering.recording import LogFile
 from thermoledger.logs.options import NoTemperatureError, quoted
-from thermoledger.logs.recording import LogFile
-from thermoledger.logs.snapshots import UNTIMED, Snapshots
-from thermoledger.logs.text import Block
+from thermoledger.logs.rows.snapshots import UNTIMED, Snapshots
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.sources.exporters import ScrapeParser
 from thermoledger.sources.validation import has_temperature
@@ -20,10 +21,15 @@ MAX_SCRAPE_LINES = 500_000
 _SAMPLE = re.compile(r"([A-Za-z_:][\w:]*(?:\{.*\})?)\s+(?:[-+.\deE]+|NaN|[-+]?Inf)(\s+[-+.\deE]+)?")
 
 
-def is_scrape(lines: list[str]) -> bool:
+def recognises(first: Block) -> bool:
+    lines = first.opening_lines()
     samples = (line for line in map(str.strip, lines) if "_" in line and _SAMPLE.fullmatch(line))
     typed = any(line.lstrip().startswith(("# TYPE ", "# HELP ")) for line in lines)
     return any(typed or '="' in sample for sample in samples)
+
+
+def read(file: LogFile, first: Block, others: Iterator[Block]) -> None:
+    ScrapeReader(file).read(chain([first], others))
 
 
 class ScrapeReader:

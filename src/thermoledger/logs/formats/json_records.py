@@ -3,15 +3,16 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
-from thermoledger.logs.columns import TIME
+from thermoledger.logs.columns.names import TIME
 from thermoledger.logs.dates import parse_time
+from thermoledger.logs.files.lines import Block
+from thermoledger.logs.gathering.recording import LogFile
 from thermoledger.logs.options import quoted
-from thermoledger.logs.recording import LogFile
-from thermoledger.logs.records import Record, Records
-from thermoledger.logs.snapshots import UNTIMED, Snapshots
-from thermoledger.logs.text import Block
+from thermoledger.logs.rows.records import Record, Records
+from thermoledger.logs.rows.snapshots import UNTIMED, Snapshots
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.text import printable
 from thermoledger.sources import redfish
@@ -21,10 +22,14 @@ MAX_DEPTH = 16
 _BETWEEN_DOCUMENTS = re.compile(r"[\s,]*")
 
 
-def is_json(lines: list[str]) -> bool:
+def recognises(first: Block) -> bool:
     # The first line may be torn, or a title.
-    start = "\n".join(line.strip() for line in lines[:5])
+    start = "\n".join(line.strip() for line in first.opening_lines()[:5])
     return bool(re.search(r'^(\[\s*)?\{\s*"', start, re.MULTILINE))
+
+
+def read(file: LogFile, first: Block, others: Iterator[Block]) -> None:
+    JsonReader(file).read(first.opening_lines(), chain([first], others))
 
 
 class JsonReader:
@@ -58,7 +63,7 @@ class JsonReader:
         name, pending, line = self._file.name, "", 1
         fault = ""
         for block in blocks:
-            pending += block.data.decode(errors="replace")
+            pending += block.data.decode()
             position = 0
             while (start := _skip_space(pending, position)) < len(pending):
                 start_line = line + pending.count("\n", position, start)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from thermoledger.logs import header as headers
-from thermoledger.logs.header import SPACES, Header
-from thermoledger.logs.table import LINE, Mask
-from thermoledger.logs.text import Block
-from thermoledger.logs.values import read_columns
+from thermoledger.logs.columns.values import read_columns
+from thermoledger.logs.files.lines import Block
+from thermoledger.logs.formats.delimited import header as headers
+from thermoledger.logs.formats.delimited.header import SPACES, Header
+from thermoledger.logs.rows.table import LINE, Mask
 from thermoledger.model.series import Floats
 
 _UNIT_SEPARATOR = "\x1f"
@@ -37,7 +37,6 @@ def cut_cells(block: Block, header: Header) -> Cells:
         quote_char=None,
         infer_schema=False,
         truncate_ragged_lines=True,
-        encoding="utf8" if data.isascii() else "utf8-lossy",
     ).with_row_index(LINE, block.first_line)
     torn = np.zeros(len(block), bool)
     if cells[f"c{beyond}"].null_count() < len(cells):

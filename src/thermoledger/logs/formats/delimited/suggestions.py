@@ -2,7 +2,7 @@
 
 import re
 
-from thermoledger.logs import columns as co
+from thermoledger.logs.columns import names as co
 from thermoledger.model import channels as ch
 
 # For each role, the first free column whose every cell looks like this.

@@ -1,4 +1,4 @@
-"""Cells as numbers in the channel's own unit."""
+"""Turns cells into numbers in their channel's unit."""
 
 import math
 import re
@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from thermoledger.logs import columns as co
-from thermoledger.logs.columns import Meaning
-from thermoledger.logs.layout import Column
+from thermoledger.logs.columns import names as co
+from thermoledger.logs.columns.layout import Column
+from thermoledger.logs.columns.names import Meaning
 from thermoledger.model import channels as ch
 from thermoledger.model.series import Floats
 
@@ -38,8 +38,10 @@ def read_columns(columns: list[Column], cells: pl.DataFrame) -> dict[str, Floats
     """By column key. NaN where a cell holds no reading, and GARBLED where it is damaged."""
     if cells.is_empty():
         return {column.key: np.empty(0) for column in columns}
-    quick = cells.select(_quick(column, _sample(cells[column.key])) for column in columns)
-    return {c.key: _completed(cells[c.key], quick[c.key], c.meaning) for c in columns}
+    quick = cells.select(
+        _parse_like_sample(column, _sample(cells[column.key])) for column in columns
+    )
+    return {c.key: _parse_remaining(cells[c.key], quick[c.key], c.meaning) for c in columns}
 
 
 def _sample(cells: pl.Series) -> str:
@@ -47,8 +49,8 @@ def _sample(cells: pl.Series) -> str:
     return next((cell for cell in spread if cell and re.match(r" ?\d", cell)), "")
 
 
-def _quick(column: Column, sample: str) -> pl.Expr:
-    """Reads the cells that are written like the sample. `_completed` sees to the others."""
+def _parse_like_sample(column: Column, sample: str) -> pl.Expr:
+    """Reads the cells that are written like the sample. `_parse_remaining` sees to the others."""
     cells, meaning = pl.col(column.key), column.meaning
     if sample.startswith(" "):
         cells = cells.str.strip_prefix(" ")
@@ -58,7 +60,7 @@ def _quick(column: Column, sample: str) -> pl.Expr:
     return cells.cast(pl.Float64, strict=False)
 
 
-def _completed(cells: pl.Series, quick: pl.Series, meaning: Meaning) -> Floats:
+def _parse_remaining(cells: pl.Series, quick: pl.Series, meaning: Meaning) -> Floats:
     scale, offset = _conversion(meaning, "") or (1.0, 0.0)
     values: Floats = quick.to_numpy()
     if meaning.role in ch.COUNTERS:

@@ -1,13 +1,13 @@
-"""What each file says of each device, gathered until every file has been read."""
+"""Holds each file's readings by device, until every file has been read."""
 
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from thermoledger.logs.layout import Roles
+from thermoledger.logs.columns.layout import Roles
+from thermoledger.logs.gathering.restarts import Restarts
+from thermoledger.logs.gathering.spool import Rows, Run, Spool, merged
 from thermoledger.logs.options import LogNotes, LogOptions
-from thermoledger.logs.restarts import Restarts
-from thermoledger.logs.spool import Rows, Run, Spool, merged
 from thermoledger.model import channels as ch
 from thermoledger.model.devices import Device, Limits
 from thermoledger.model.errors import ThermoledgerError
@@ -15,7 +15,7 @@ from thermoledger.model.series import INTERVALS_FOR_MEDIAN, Floats
 
 MAX_DEVICES = 20_000
 MAX_CHANNELS = 256
-# Few rows wait for more, so that a log of many devices does not become countless tiny runs.
+# Small batches are held back, so that a log of many devices does not become many tiny runs.
 ROWS_WORTH_A_RUN = 4096
 MAX_WAITING_BYTES = 48 << 20
 ARRAY_OVERHEAD_BYTES = 200
@@ -53,7 +53,7 @@ class Recording:
 
     @property
     def channels(self) -> set[str]:
-        """Those with true readings."""
+        """The channels that have real readings."""
         channels = set(self.heads_s) - self.constant_zeros
         # A counter falls only when it is reset. Otherwise this is energy per row, or stuck.
         has_steps = len(self.heads_s.get(ch.ENERGY_J, ())) > 1

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 import polars as pl
 
-from thermoledger.logs.columns import SECONDS
+from thermoledger.logs.columns.names import SECONDS
 from thermoledger.logs.dates import EARLIEST_S, LATEST_S, Minute, parse_minute
 from thermoledger.logs.options import DateOrder, LogNotes, LogOptions, quoted
 from thermoledger.model.errors import ThermoledgerError

@@ -5,9 +5,9 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from thermoledger.logs import columns as co
-from thermoledger.logs.headless import suggested_flags
-from thermoledger.logs.layout import MAX_COLUMNS, Layout, Roles, no_temperature
+from thermoledger.logs.columns import names as co
+from thermoledger.logs.columns.layout import MAX_COLUMNS, Layout, Roles, no_temperature
+from thermoledger.logs.formats.delimited.suggestions import suggested_flags
 from thermoledger.logs.options import NoTemperatureError, quoted
 from thermoledger.model.errors import ThermoledgerError
 
@@ -48,11 +48,11 @@ def find_header(name: str, lines: list[str], roles: Roles) -> Header:
         raise ThermoledgerError(f"{name}:1: a table may have {MAX_COLUMNS:,} columns at most")
     candidates = [header for row in searched if (header := header_at(lines, row, roles))]
     if usable := [header for header in candidates if header.layout.has_temperature]:
-        return max(usable, key=lambda header: _merit(header, lines))
+        return max(usable, key=lambda header: _score(header, lines))
     if headless := _without_header(name, lines, roles, candidates):
         return headless
     if candidates:
-        raise no_temperature(name, max(candidates, key=lambda h: _merit(h, lines)).layout)
+        raise no_temperature(name, max(candidates, key=lambda h: _score(h, lines)).layout)
     raise NoTemperatureError(
         f"{name}: is not a temperature log: no table header in its first {MAX_TITLE_LINES} lines, "
         "and it is not nvidia-smi XML, a scrape or JSON"
@@ -78,7 +78,7 @@ def header_at(lines: list[str], row: int, roles: Roles) -> Header | None:
             names = [_with_degrees(*pair) for pair in zip(names, below[0], strict=True)]
         layout = roles.layout(names)
         headers.append(Header(layout, separator, _fewest_cells(layout), row + 1))
-    return max(headers, key=lambda header: _merit(header, lines), default=None)
+    return max(headers, key=lambda header: _score(header, lines), default=None)
 
 
 def _with_degrees(name: str, cell: str) -> str:
@@ -95,7 +95,7 @@ def first_data_row(header: Header, lines: list[str]) -> int:
     return header.first_row
 
 
-def _merit(header: Header, lines: list[str]) -> tuple[bool, int, int, int]:
+def _score(header: Header, lines: list[str]) -> tuple[bool, int, int, int]:
     """A title may mention temperature too, but the rows below it do not fit it."""
     below = lines[header.first_row : header.first_row + ROWS_TO_COMPARE]
     fits = any(_fits(header, split(line, header.separator), _NUMBER_OR_NONE) for line in below)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from thermoledger.logs import columns as co
-from thermoledger.logs.columns import Meaning
+from thermoledger.logs.columns import names as co
+from thermoledger.logs.columns.names import Meaning
 from thermoledger.logs.options import LogOptions, NoTemperatureError, quoted
 from thermoledger.model import channels as ch
 from thermoledger.model.errors import ThermoledgerError
@@ -105,10 +105,10 @@ class Roles:
             stated = stated and co.with_details_of(name, stated)
             if meaning := stated or self.meaning(name):
                 columns.append(Column(position, name, meaning))
-        columns = _without_phantoms(columns)
+        columns = _without_false_gpus(columns)
         # Beside a plain `index`, which pandas writes for rows, `gpu` is the better guess.
         columns.sort(key=lambda c: (c.meaning.rank - (_names_gpu_index(c) * 100), c.position))
-        return Layout(names, tuple(_without_rivals(columns)))
+        return Layout(names, tuple(_best_temperatures(columns)))
 
 
 def check(name: str, layout: Layout) -> None:
@@ -118,10 +118,10 @@ def check(name: str, layout: Layout) -> None:
     seen: dict[tuple[str, co.Owner], Column] = {}
     for column in layout.temperatures:
         meaning = column.meaning
-        rival = seen.setdefault((meaning.role, meaning.owner), column)
-        if rival is not column:
+        other = seen.setdefault((meaning.role, meaning.owner), column)
+        if other is not column:
             raise ThermoledgerError(
-                f"{name}: {quoted(rival.name)} and {quoted(column.name)} could both be the "
+                f"{name}: {quoted(other.name)} and {quoted(column.name)} could both be the "
                 f"{meaning.role} temperature; choose with --column NAME={meaning.role}, or give "
                 f"each its GPU, as in --column NAME=gpu1_{meaning.role}"
             )
@@ -138,13 +138,13 @@ def no_temperature(name: str, layout: Layout) -> NoTemperatureError:
     return NoTemperatureError(f"{cause}. If one of them is, name it with --column NAME=die")
 
 
-def _without_phantoms(columns: list[Column]) -> list[Column]:
+def _without_false_gpus(columns: list[Column]) -> list[Column]:
     """The 1 in `Fan 1 Speed` numbers a fan, unless a GPU 1 has a temperature column."""
     gpus = {None} | {column.meaning.gpu for column in columns if column.meaning.is_temperature}
     return [column for column in columns if column.meaning.gpu in gpus or column.meaning.rank < 0]
 
 
-def _without_rivals(columns: list[Column]) -> list[Column]:
+def _best_temperatures(columns: list[Column]) -> list[Column]:
     """Drop each temperature column for which there is a better one."""
     best: dict[tuple[str, co.Owner], int] = {}
     return [

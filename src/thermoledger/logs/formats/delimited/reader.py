@@ -1,4 +1,4 @@
-"""Text tables: CSV in its many spellings, and the columns that dmon aligns with spaces."""
+"""Reads a text table block by block, and follows its header when the columns change."""
 
 import re
 from collections import deque
@@ -10,15 +10,15 @@ from itertools import chain, pairwise
 import numpy as np
 import polars as pl
 
-from thermoledger.logs import columns as co
-from thermoledger.logs import header as headers
-from thermoledger.logs.cells import Cells, cut_cells
-from thermoledger.logs.header import SPACES, Header
-from thermoledger.logs.layout import check
+from thermoledger.logs.columns import names as co
+from thermoledger.logs.columns.layout import check
+from thermoledger.logs.files.lines import Block
+from thermoledger.logs.formats.delimited import header as headers
+from thermoledger.logs.formats.delimited.cells import Cells, cut_cells
+from thermoledger.logs.formats.delimited.header import SPACES, Header
+from thermoledger.logs.gathering.recording import LogFile
 from thermoledger.logs.options import MAX_EXAMPLES, quoted
-from thermoledger.logs.recording import LogFile
-from thermoledger.logs.table import Mask, Parsed, Table, unclear_warning
-from thermoledger.logs.text import Block
+from thermoledger.logs.rows.table import Mask, Parsed, Table, unclear_warning
 from thermoledger.model.errors import ThermoledgerError
 
 CUTTING_THREADS = 2
@@ -28,6 +28,10 @@ MAX_HEADER_CHANGES = 200
 MAX_HEADER_SPELLINGS = 100  # tried in one block
 # Blank lines, rules and comments are not lost rows.
 _DECORATION = r"^[\W_]*$|^\s*#|^\s*ID\b[\sA-Za-z%/]*$"
+
+
+def read(file: LogFile, first: Block, others: Iterator[Block]) -> None:
+    DelimitedReader(file).read(first, others)
 
 
 class DelimitedReader:

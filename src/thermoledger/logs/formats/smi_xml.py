@@ -5,15 +5,16 @@ cut out and parsed by itself.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
-from thermoledger.logs.recording import LogFile
-from thermoledger.logs.records import Record, Records
-from thermoledger.logs.text import Block
+from thermoledger.logs.files.lines import Block
+from thermoledger.logs.gathering.recording import LogFile
+from thermoledger.logs.rows.records import Record, Records
 from thermoledger.model.errors import ThermoledgerError
 
 MAX_ELEMENT_BYTES = 4 << 20
@@ -58,8 +59,12 @@ _ECC_TAGS = {
 }
 
 
-def is_smi_xml(start: bytes) -> bool:
-    return b"<nvidia_smi_log" in start
+def recognises(first: Block) -> bool:
+    return b"<nvidia_smi_log" in first.opening().data
+
+
+def read(file: LogFile, first: Block, others: Iterator[Block]) -> None:
+    XmlReader(file).read(chain([first], others))
 
 
 class XmlReader:
@@ -89,7 +94,7 @@ class XmlReader:
                 opened = None
             elif mark[1] is not None:
                 if opened is None:  # inside a GPU, timestamps date other things
-                    self._timestamp, self._index = mark[1].decode(errors="replace"), -1
+                    self._timestamp, self._index = mark[1].decode(), -1
             else:
                 if opened is not None:
                     self._file.skip(line, "<gpu> is not closed")
@@ -105,7 +110,7 @@ class XmlReader:
     def _take(self, text: bytes, line: int) -> None:
         self._index += 1
         try:
-            gpu = fromstring(text.decode(errors="replace"))
+            gpu = fromstring(text.decode())
         except (ParseError, DefusedXmlException) as error:
             self._file.skip(line, f"<gpu> is damaged ({str(error).partition(':')[0]})")
             return

@@ -1,0 +1,1 @@
+"""Opens files and archives, and cuts their bytes into lines."""

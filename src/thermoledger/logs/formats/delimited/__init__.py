@@ -1,0 +1,1 @@
+"""Text tables: CSV in its many spellings, and columns aligned with spaces."""

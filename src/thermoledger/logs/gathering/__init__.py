@@ -1,0 +1,1 @@
+"""Gathers the readings of every file, and puts them in order by device and time."""

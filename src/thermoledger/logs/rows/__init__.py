@@ -1,0 +1,1 @@
+"""Turns the rows that a format has found into readings."""
