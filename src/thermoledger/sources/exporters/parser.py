@@ -99,7 +99,7 @@ class ScrapeParser:
                     label_text, sample = _labels_and_sample(rest)
                     if device := self._device(label_text):
                         layout.gpu_lines.append((place, device, rules))
-                    else:
+                    elif not label_text:  # it has no labels, or was cut off among them
                         _value_and_time(sample, 0.0)
                 except ValueError:
                     layout.torn_lines.append(place)
