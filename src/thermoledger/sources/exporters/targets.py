@@ -5,8 +5,8 @@ from pathlib import Path
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.net.urls import checked_url
 from thermoledger.sources.exporters.source import ScrapeSource
+from thermoledger.sources.files.text import read_text
 from thermoledger.sources.settings import SourcesSettings
-from thermoledger.sources.text_file import read_text
 
 MAX_TARGETS_MIB = 4
 

@@ -16,7 +16,7 @@ from thermoledger.model.topology import (
     parse_step,
     position_from_labels,
 )
-from thermoledger.sources.text_file import read_text
+from thermoledger.sources.files.text import read_text
 
 MAX_TOPOLOGY_MIB = 16
 KEYS = ("host", "index", "id", *NAME_KEYS, *NUMBER_KEYS)
