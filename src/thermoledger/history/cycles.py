@@ -43,7 +43,7 @@ def joined_residues(parts: Sequence[Cycles]) -> Floats:
 
 def _tally(starts_c: Floats, stops_c: Floats) -> tuple[Floats, float]:
     range_k = np.abs(stops_c - starts_c)
-    counted = np.flatnonzero(range_k >= MIN_RANGE_K - _ROUNDING_K)
+    (counted,) = (range_k >= MIN_RANGE_K - _ROUNDING_K).nonzero()
     if not len(counted):
         return np.zeros(0), 0.0
     range_k = range_k[counted]
@@ -53,7 +53,8 @@ def _tally(starts_c: Floats, stops_c: Floats) -> tuple[Floats, float]:
 
 
 def _added(histograms: list[Floats]) -> Floats:
-    total = np.zeros(max(map(len, histograms)))
-    for histogram in histograms:
-        total[: len(histogram)] += histogram
+    # Padded as bytes, since a numpy call for each of a day's hours costs several times more.
+    size = max(map(len, histograms))
+    rows = b"".join([row.tobytes().ljust(size * row.itemsize, b"\0") for row in histograms])
+    total: Floats = np.frombuffer(rows).reshape(len(histograms), size).sum(axis=0)
     return total

@@ -10,11 +10,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from thermoledger.model.channels import MIN_TEMPERATURE_C
 from thermoledger.model.series import Floats
 
 LEVELS_PER_K = 10
-_LOWEST_LEVEL = round(MIN_TEMPERATURE_C * LEVELS_PER_K)
 _ROUNDING_LEVELS = 1e-7
 
 
@@ -63,23 +61,25 @@ def levels_of(
     rearmed = _levels(np.minimum(*cycle_ends_c)) + _level(rearm_k)
     peaks = _levels(np.maximum(*cycle_ends_c))
     crossing = rearmed < peaks
-    old = np.concatenate([np.zeros(0), *(part.level for part in earlier)]).astype(np.intp)
-    size = max(rows.max(initial=_LOWEST_LEVEL) for rows in (held, peaks, old)) - _LOWEST_LEVEL + 1
+    rearmed, peaks = rearmed[crossing], peaks[crossing]
 
     def total(rows: NDArray[np.intp], weights: Floats | None = None) -> Floats:
-        return np.bincount(rows - _LOWEST_LEVEL, weights, size).astype(np.float64, copy=False)
+        return np.bincount(rows, weights, size).astype(np.float64, copy=False)
 
-    seconds = total(held, held_s)
-    shortfall = total(held, (held / LEVELS_PER_K - held_c) * held_s)
-    steps = total(rearmed[crossing]) - total(peaks[crossing])
+    old = np.concatenate([held[:0], *[part.level for part in earlier]]).astype(np.intp)
+    in_use = np.concatenate([held, rearmed, peaks, old])
+    lowest, highest = (int(in_use.min()), int(in_use.max())) if len(in_use) else (0, 0)
+    size, rows = highest - lowest + 1, held - lowest
+    seconds = total(rows, held_s)
+    shortfall = total(rows, (held / LEVELS_PER_K - held_c) * held_s)
+    steps = total(rearmed - lowest) - total(peaks - lowest)
     if earlier:
+        old -= lowest
         seconds += total(old, np.concatenate([part.held_s for part in earlier]))
         shortfall += total(old, np.concatenate([part.shortfall_k_s for part in earlier]))
         steps += total(old, np.concatenate([part.crossing_steps for part in earlier]))
-    used = np.flatnonzero((seconds > 0) | (steps != 0))
-    return Levels(
-        (used + _LOWEST_LEVEL).astype(np.float64), seconds[used], shortfall[used], steps[used]
-    )
+    (used,) = np.logical_or(seconds, steps).nonzero()
+    return Levels((used + lowest).astype(np.float64), seconds[used], shortfall[used], steps[used])
 
 
 def is_level(temperature_c: float) -> bool:

@@ -1,11 +1,9 @@
 """Cutting history at the edges of a period, where a reading from outside may hold into it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from thermoledger.history.summary import ChannelSummary, Summary, join, summarise
-from thermoledger.model.series import Track
+from thermoledger.history.summary import Summary, held_until, join, latest_parts, lone_reading
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,25 +16,25 @@ class Period:
 
 
 def period_between(
-    start_s: float, end_s: float, inside: Summary, before: Summary, after: Summary, rearm_k: float
+    start_s: float,
+    end_s: float,
+    inside: Sequence[Summary],
+    before: Summary,
+    after: Summary,
+    rearm_k: float,
 ) -> Period:
-    """`inside`, with the time from each edge to its nearest reading. The others are neighbours."""
-    opening, closing = {}, {}
-    for channel, part in inside.items():
-        earlier, later = before.get(channel), after.get(channel)
-        if earlier and start_s < part.first_s and earlier.holds_until(part.first_s):
-            opening[channel] = _held_at(start_s, earlier)
-        if later and part.last_s < end_s and part.holds_until(later.first_s):
-            closing[channel] = _held_at(end_s, part)
-    edges = summarise(opening, before=None), inside, summarise(closing, before=inside)
-    return Period(join(edges, rearm_k), start_s if before else None, end_s if after else None)
-
-
-def reading_summary(track: Track, row: int) -> ChannelSummary:
-    """One reading, as a neighbour for `period_between`."""
-    time_s, value, interval_s = float(track.time_s[row]), float(track.values[row]), track.interval_s
-    return ChannelSummary(time_s, value, time_s, value, interval_s, interval_s, 0, 0, value, value)
-
-
-def _held_at(time_s: float, summary: ChannelSummary) -> Track:
-    return Track(np.array([time_s]), np.array([summary.last_value]), summary.last_interval_s)
+    """The parts `inside` as one, with the time from each edge to its nearest reading."""
+    opening = {
+        channel: lone_reading(channel, start_s, earlier.last_value, earlier.last_interval_s)
+        for channel, part in latest_parts(reversed(inside)).items()
+        if (earlier := before.get(channel))
+        and start_s < part.first_s
+        and earlier.holds_until(part.first_s)
+    }
+    closing = {
+        channel: held_until(channel, part, end_s)
+        for channel, part in latest_parts(inside).items()
+        if (later := after.get(channel)) and part.last_s < end_s and part.holds_until(later.first_s)
+    }
+    whole = join([opening, *inside, closing], rearm_k)
+    return Period(whole, start_s if before else None, end_s if after else None)

@@ -7,7 +7,7 @@ import numpy as np
 from thermoledger.model.series import Floats
 
 # Below these, a Python stack beats another vectorised pass.
-_MIN_POINTS_TO_PEEL = 100
+_MIN_POINTS_TO_PEEL = 300
 _MIN_SHARE_PEELED = 0.02
 
 
@@ -20,18 +20,23 @@ class Rainflow(NamedTuple):
 
 def turning_points(values: Floats) -> Floats:
     """The first value, each reversal and the last value."""
-    changed = np.ones(len(values), dtype=np.bool_)
+    if len(values) < 2:
+        return values
+    changed = np.empty(len(values), dtype=np.bool_)
+    changed[0] = True
     np.not_equal(values[1:], values[:-1], out=changed[1:])
     values = values.compress(changed)
     rising = values[1:] > values[:-1]
-    reverses = np.ones(len(values), dtype=np.bool_)
+    reverses = np.empty(len(values), dtype=np.bool_)
+    reverses[0] = reverses[-1] = True
     np.not_equal(rising[1:], rising[:-1], out=reverses[1:-1])
     return values.compress(reverses)
 
 
 def count_cycles(values: Floats) -> Rainflow:
     points = turning_points(values)
-    starts, stops = [], []
+    starts: list[Floats] = []
+    stops: list[Floats] = []
     while len(points) >= _MIN_POINTS_TO_PEEL:
         inner = _enclosed_pairs(points)
         starts.append(points[inner])
@@ -41,6 +46,8 @@ def count_cycles(values: Floats) -> Rainflow:
         points = points.compress(kept)
         if 2 * len(inner) < _MIN_SHARE_PEELED * len(points):
             break
+    if not starts:
+        return _count_with_stack(points.tolist())
     (last_starts, last_stops), residue = _count_with_stack(points.tolist())
     ends = np.concatenate([*starts, last_starts]), np.concatenate([*stops, last_stops])
     return Rainflow(ends, residue)
@@ -53,18 +60,22 @@ def _enclosed_pairs(points: Floats) -> np.ndarray:
     enclosed[1:-2] = (ranges[1:-1] <= ranges[:-2]) & (ranges[1:-1] <= ranges[2:])
     # Equal ranges in a row share points, so odd pairs give way to their even neighbours.
     enclosed[1:-1:2] &= ~(enclosed[:-2:2] | enclosed[2::2])
-    return np.flatnonzero(enclosed)
+    return enclosed.nonzero()[0]
 
 
 def _count_with_stack(points: list[float]) -> Rainflow:
     stack: list[float] = []
-    starts, stops = [], []
+    closed = []
     for point in points:
         while len(stack) >= 3:
-            inner = abs(stack[-1] - stack[-2])
-            if inner > abs(point - stack[-1]) or inner > abs(stack[-2] - stack[-3]):
+            first, second = stack[-2], stack[-1]
+            # Turning points alternate, so comparing them is comparing their ranges.
+            if first < second:
+                if point > first or stack[-3] < second:
+                    break
+            elif point < first or stack[-3] > second:
                 break
-            stops.append(stack.pop())
-            starts.append(stack.pop())
+            closed += (stack.pop(), stack.pop())
         stack.append(point)
-    return Rainflow((np.array(starts), np.array(stops)), np.array(stack))
+    ends = np.array(closed)
+    return Rainflow((ends[1::2], ends[::2]), np.array(stack))

@@ -12,6 +12,7 @@ from itertools import pairwise
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from thermoledger.history.ageing import wear_rate
 from thermoledger.history.cycles import Cycles, cycles_of, joined_residues
@@ -25,6 +26,7 @@ PACKAGE_TAU_S = 30.0
 REARM_K = 3.0
 # Dates are floats, so an interval of exactly the gap limit can come out a hair longer.
 _ROUNDING_S = 1e-5
+_NOTHING = np.zeros(0)
 
 
 class Heat(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -95,6 +97,36 @@ def extend(summary: Summary, tracks: Mapping[str, Track], rearm_k: float = REARM
     return join([summary, summarise(tracks, summary, rearm_k)], rearm_k)
 
 
+def lone_reading(channel: str, time_s: float, value: float, interval_s: float) -> ChannelSummary:
+    """What `summarise` gives for one reading with nothing before it, at a fraction of the cost."""
+    kind, heat = channels.kind(channel), None
+    if kind == "temperature":
+        cycles = Cycles(_NOTHING, 0.0, np.array([value]))
+        heat = Heat(Levels(_NOTHING, _NOTHING, _NOTHING, _NOTHING), 0.0, cycles, cycles)
+    count = Count(0.0, 0.0) if kind == "counter" else None
+    return ChannelSummary(
+        time_s, value, time_s, value, interval_s, interval_s, 0.0, 0.0, value, value, heat, count
+    )
+
+
+def held_until(channel: str, summary: ChannelSummary, time_s: float) -> ChannelSummary:
+    """The summary's last reading again at a later time, with the package as warm as by then."""
+    held = lone_reading(channel, time_s, summary.last_value, summary.last_interval_s)
+    if held.heat is None:
+        return held
+    package_c = _initial_package_c(summary, time_s, summary.last_value)
+    heat = replace(held.heat, package_cycles=Cycles(_NOTHING, 0.0, np.array([package_c])))
+    return replace(held, heat=heat)
+
+
+def latest_parts(summaries: Iterable[Summary]) -> Summary:
+    """Each channel's last part. As the `before` of later readings, it is as good as the join."""
+    latest: Summary = {}
+    for summary in summaries:
+        latest |= summary
+    return latest
+
+
 def _held_s(track: Track) -> Floats:
     """How long each reading but the last holds: 0 before a gap."""
     held_s = track.time_s[1:] - track.time_s[:-1]
@@ -109,7 +141,7 @@ def _summarise(
     low, high = float(values.min()), float(values.max())
     count = None
     if kind == "counter":
-        count = _count(values, held_s) if low < high else Count(0.0, 0.0)
+        count = _increases(values[:-1], values[1:], held_s) if low < high else Count(0.0, 0.0)
     return ChannelSummary(
         first_s=float(track.time_s[0]),
         first_value=float(values[0]),
@@ -137,12 +169,15 @@ def _heat(track: Track, held_s: Floats, before: ChannelSummary | None, rearm_k: 
     )
 
 
+def _initial_package_c(before: ChannelSummary | None, time_s: float, value_c: float) -> float:
+    if not (before and before.heat and before.holds_until(time_s)):
+        return value_c
+    lag_k = float(before.heat.package_cycles.residue_c[-1]) - before.last_value
+    return before.last_value + lag_k * math.exp((before.last_s - time_s) / PACKAGE_TAU_S)
+
+
 def _package_c(track: Track, held_s: Floats, before: ChannelSummary | None) -> Floats:
-    initial_c = float(track.values[0])
-    if before and before.heat and before.holds_until(track.time_s[0]):
-        left = math.exp((before.last_s - track.time_s[0]) / PACKAGE_TAU_S)
-        lag_k = before.heat.package_cycles.residue_c[-1] - before.last_value
-        initial_c = before.last_value + lag_k * left
+    initial_c = _initial_package_c(before, float(track.time_s[0]), float(track.values[0]))
     # After a gap the filter starts afresh, as if the next reading had held for ever.
     gaps = held_s == 0
     if not gaps.any():
@@ -151,8 +186,7 @@ def _package_c(track: Track, held_s: Floats, before: ChannelSummary | None) -> F
     return lowpass(np.where(gaps, np.inf, held_s), held_c, PACKAGE_TAU_S, initial_c)
 
 
-def _count(values: Floats, held_s: Floats) -> Count:
-    earlier, later = values[:-1], values[1:]
+def _increases(earlier: Floats, later: Floats, held_s: Floats) -> Count:
     # A counter that fell was reset, and has counted up from zero since.
     increases = np.where(later < earlier, later, later - earlier)
     return Count(float(increases.sum()), float(increases[held_s == 0].sum()))
@@ -161,9 +195,16 @@ def _count(values: Floats, held_s: Floats) -> Count:
 def _join(parts: Sequence[ChannelSummary], rearm_k: float) -> ChannelSummary:
     if len(parts) == 1:
         return parts[0]
-    held_s = [b.first_s - a.last_s if a.holds_until(b.first_s) else 0.0 for a, b in pairwise(parts)]
+    held_s = [
+        apart_s if (apart_s := b.first_s - a.last_s) <= MIN_GAP_S or a.holds_until(b.first_s) else 0
+        for a, b in pairwise(parts)
+    ]
     held = [part.last_value for part in parts[:-1]]
     heats = [part.heat for part in parts if part.heat]
+    low, high = min([part.low for part in parts]), max([part.high for part in parts])
+    count = None
+    if parts[0].count:
+        count = _join_counts(parts, held_s) if low < high else Count(0.0, 0.0)
     return ChannelSummary(
         first_s=parts[0].first_s,
         first_value=parts[0].first_value,
@@ -173,10 +214,10 @@ def _join(parts: Sequence[ChannelSummary], rearm_k: float) -> ChannelSummary:
         resolution_s=max([part.resolution_s for part in parts]),
         covered_s=sum([part.covered_s for part in parts]) + sum(held_s),
         integral=sum([part.integral for part in parts]) + sum(map(operator.mul, held, held_s)),
-        low=min([part.low for part in parts]),
-        high=max([part.high for part in parts]),
-        heat=_join_heat(heats, np.array(held), np.array(held_s), rearm_k) if heats else None,
-        count=_join_counts(parts, held_s) if parts[0].count else None,
+        low=low,
+        high=high,
+        heat=_join_heat(heats, np.array(held), np.array(held_s, float), rearm_k) if heats else None,
+        count=count,
     )
 
 
@@ -194,12 +235,12 @@ def _join_heat(parts: list[Heat], held_c: Floats, held_s: Floats, rearm_k: float
 
 def _join_counts(parts: Sequence[ChannelSummary], held_s: list[float]) -> Count:
     counts = [part.count for part in parts if part.count]
-    for (earlier, later), seconds in zip(pairwise(parts), held_s, strict=True):
-        if earlier.last_value != later.first_value:
-            counts.append(
-                _count(np.array([earlier.last_value, later.first_value]), np.array([seconds]))
-            )
-    return Count(sum([c.increase for c in counts]), sum([c.increase_in_gaps for c in counts]))
+    ends = np.array([(part.first_value, part.last_value) for part in parts])
+    between = _increases(ends[:-1, 1], ends[1:, 0], np.array(held_s))
+    return Count(
+        sum([count.increase for count in counts]) + between.increase,
+        sum([count.increase_in_gaps for count in counts]) + between.increase_in_gaps,
+    )
 
 
 def _dot(values: Floats, weights: Floats) -> float:

@@ -50,7 +50,7 @@ class Blocks:
 
     def summaries(self, span_s: int, first_s: float, last_s: float) -> list[SummaryBlock]:
         rows = self._connection.execute(_SUMMARIES, (*self._range(span_s, first_s, last_s), span_s))
-        return [SummaryBlock(*row) for row in rows]
+        return list(map(SummaryBlock._make, rows))
 
     def save_readings(self, by_hour: Mapping[int, dict[str, Track]]) -> None:
         rows = [

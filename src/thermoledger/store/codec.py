@@ -19,6 +19,7 @@ STEPS_PER_UNIT = 1000
 # A column with a larger value is kept as floats, after one byte that makes its length odd.
 _LARGEST_IN_STEPS = 2.0**51 / STEPS_PER_UNIT
 _FLOATS = b"f"
+_STORED_FLOAT = np.dtype("<f8")
 
 
 class _StoredTrack(msgspec.Struct, array_like=True):
@@ -131,4 +132,4 @@ def _array_bytes(value: object) -> object:
 
 
 def _array(_: type, data: bytes) -> Floats:
-    return np.frombuffer(data, "<f8")
+    return np.frombuffer(data, _STORED_FLOAT)

@@ -1,11 +1,11 @@
 """Reading one device's history: its stored blocks, and then what is still pending."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import pairwise
 
-from thermoledger.history.periods import Period, period_between, reading_summary
-from thermoledger.history.summary import Summary, extend, join, summarise
+from thermoledger.history.periods import Period, period_between
+from thermoledger.history.summary import Summary, join, latest_parts, lone_reading, summarise
 from thermoledger.history.tracks import Tracks, concatenated, later_than
 from thermoledger.model.series import Series
 from thermoledger.store.blocks import DAY_S, HOUR_S, MONTH_S, Blocks, SummaryBlock, block_start_s
@@ -32,7 +32,9 @@ class DeviceHistory:
         self._folded_to_s = folded_to_s
         self._pending = Series(known.device, pending)
         self._rearm_k = rearm_k
+        # A window and a lifetime read many of the same blocks.
         self._hours: dict[int, Tracks] = {}
+        self._summaries: dict[bytes, Summary] = {}
 
     def readings(self, start_s: float, end_s: float) -> Series:
         """Every reading that has not expired. There may be none."""
@@ -42,17 +44,14 @@ class DeviceHistory:
 
     def summary(self, start_s: float = -math.inf, end_s: float = math.inf) -> Summary:
         """Of the readings in a period. Where they have expired, its edges round to whole blocks."""
-        start_s, end_s = max(start_s, self.first_s), min(end_s, self.last_s + 1)
-        span_s = MONTH_S if end_s - start_s > MONTH_S else DAY_S
-        stored = join(self._parts(span_s, start_s, end_s), self._rearm_k)
-        pending = later_than(stored, self._pending.between(start_s, end_s).tracks)
-        return extend(stored, pending, self._rearm_k) if pending else stored
+        return join(self._tiling(start_s, end_s), self._rearm_k)
 
     def period(self, start_s: float, end_s: float) -> Period:
         """As `summary`, with the time for which the readings around its edges hold into it."""
-        inside = self.summary(start_s, end_s)
-        before = self._beside(start_s - HOUR_S, start_s, -1) if self.first_s < start_s else {}
-        after = self._beside(end_s, end_s + HOUR_S, 0) if self.last_s >= end_s else {}
+        inside = self._tiling(start_s, end_s)
+        seen = latest_parts(inside).keys()
+        before = self._beside(start_s - HOUR_S, start_s, -1, seen) if self.first_s < start_s else {}
+        after = self._beside(end_s, end_s + HOUR_S, 0, seen) if self.last_s >= end_s else {}
         return Period(
             period_between(start_s, end_s, inside, before, after, self._rearm_k).summary,
             start_s if self.first_s < start_s <= self.last_s else None,
@@ -76,12 +75,22 @@ class DeviceHistory:
         found = self.by_block(DAY_S, start_s - DAY_S, end_s + DAY_S)
         padded = [{}, *found.values(), {}]
         return {
-            day_s: period_between(day_s, day_s + DAY_S, day, before, after, self._rearm_k)
+            day_s: period_between(day_s, day_s + DAY_S, [day], before, after, self._rearm_k)
             for day_s, (before, day), after in zip(
                 found, pairwise(padded), padded[2:], strict=False
             )
             if start_s - DAY_S < day_s < end_s
         }
+
+    def _tiling(self, start_s: float, end_s: float) -> list[Summary]:
+        """Summaries, in order, of all the readings in a period: stored, and then pending."""
+        start_s, end_s = max(start_s, self.first_s), min(end_s, self.last_s + 1)
+        span_s = MONTH_S if end_s - start_s > MONTH_S else DAY_S
+        parts = list(self._parts(span_s, start_s, end_s))
+        latest = latest_parts(parts)
+        if pending := later_than(latest, self._pending.between(start_s, end_s).tracks):
+            parts.append(summarise(pending, latest, self._rearm_k))
+        return parts
 
     def _parts(self, span_s: int, start_s: float, end_s: float) -> Iterator[Summary]:
         """Stored summaries that tile the period, as coarse as fit in it."""
@@ -89,7 +98,7 @@ class DeviceHistory:
             return
         for block in self._blocks.summaries(span_s, start_s, end_s):
             if start_s <= block.first_s and block.last_s < end_s:
-                yield block.summary()
+                yield self._summary_of(block)
             elif start_s <= block.last_s and block.first_s < end_s:
                 yield from self._cut(block, span_s, start_s, end_s)
         if span_s != HOUR_S:
@@ -108,18 +117,28 @@ class DeviceHistory:
         ):
             yield from self._parts(_FINER_S[span_s], from_s, to_s)
         elif start_s <= (block.first_s + block.last_s) / 2 < end_s:
-            yield block.summary()
+            yield self._summary_of(block)
+
+    def _summary_of(self, block: SummaryBlock) -> Summary:
+        if block.data not in self._summaries:
+            self._summaries[block.data] = block.summary()
+        return self._summaries[block.data]
 
     def _hour(self, start_s: int) -> Tracks:
         if start_s not in self._hours:
             self._hours[start_s] = self._blocks.readings(start_s, start_s).get(start_s, {})
         return self._hours[start_s]
 
-    def _beside(self, start_s: float, end_s: float, row: int) -> Summary:
-        """Each channel's first (0) or last (-1) reading in a period of an hour."""
-        hours = [self._hour(block_start_s(time_s, HOUR_S)) for time_s in (start_s, end_s)]
-        pieces = [Series(self.device, tracks) for tracks in (*hours, self._pending.tracks)]
-        nearest: Tracks = {}
-        for piece in pieces if row else reversed(pieces):
-            nearest |= piece.between(start_s, end_s).tracks
-        return {channel: reading_summary(track, row) for channel, track in nearest.items()}
+    def _beside(self, start_s: float, end_s: float, row: int, wanted: Collection[str]) -> Summary:
+        """The wanted channels' first (0) or last (-1) readings in a period of an hour."""
+        sources = [block_start_s(start_s, HOUR_S), block_start_s(end_s, HOUR_S), None]
+        nearest: Summary = {}
+        for hour_s in reversed(sources) if row else sources:
+            if len(nearest) == len(wanted):
+                break
+            tracks = self._pending.tracks if hour_s is None else self._hour(hour_s)
+            for name, track in Series(self.device, tracks).between(start_s, end_s).tracks.items():
+                if name in wanted and name not in nearest:
+                    time_s, value = float(track.time_s[row]), float(track.values[row])
+                    nearest[name] = lone_reading(name, time_s, value, float(track.interval_s))
+        return nearest
