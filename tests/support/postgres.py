@@ -15,11 +15,16 @@ from tests.support.processes import free_port
 
 
 class Postgres:
-    def __init__(self, folder, also_on):
+    def __init__(self, folder, also_on, durable):
+        self._fsync = "on" if durable else "off"
         self.port = free_port()
         self._addresses = ",".join(filter(None, ["127.0.0.1", also_on]))
         self._data = folder / "data"
         self._log = folder / "log"
+
+    @property
+    def pid(self):
+        return int((self._data / "postmaster.pid").read_text().split()[0])
 
     def run(self, program, *words):
         # PostgreSQL refuses to run as root.
@@ -28,7 +33,7 @@ class Postgres:
         subprocess.run(command, user=user, cwd="/", check=True, stdout=subprocess.DEVNULL)
 
     def start(self):
-        options = f"-h {self._addresses} -p {self.port} -k '' -c fsync=off"
+        options = f"-h {self._addresses} -p {self.port} -k '' -c fsync={self._fsync}"
         self.run("pg_ctl", "-o", options, "-l", self._log, "-w", "start")
 
     def stop(self):
@@ -42,14 +47,14 @@ class Postgres:
 
 
 @contextlib.contextmanager
-def running_postgres(also_on=None):
+def running_postgres(also_on=None, durable=False):
     """`also_on` is an address in a network that the test has made itself."""
     require_program("initdb")
     # Not under pytest's folder, which the postgres user cannot enter.
     with tempfile.TemporaryDirectory() as folder:
         if os.geteuid() == 0:
             shutil.chown(folder, "postgres")
-        server = Postgres(Path(folder), also_on)
+        server = Postgres(Path(folder), also_on, durable)
         server.run("initdb", "-A", "trust", "-U", "test", "-E", "UTF8", "--no-sync")
         with Path(folder, "data/pg_hba.conf").open("a") as rules:
             rules.write("host all all samenet trust\n")
