@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import httpx
+import psutil
 
 from benchmarks.fleet_load import INTERVAL_S
 from tests.support.components import require_program
@@ -21,13 +22,11 @@ _START_TIMEOUT_S = 600
 
 def cpu_s(pid: int) -> float:
     """With that of its children, since PostgreSQL has one for each connection."""
-    try:
-        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    except OSError:
-        return 0.0
-    own_s = sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
-    return own_s + sum(cpu_s(int(child)) for child in children)
+    process, spent_s = psutil.Process(pid), 0.0
+    for each in (process, *process.children()):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            spent_s += sum(each.cpu_times()[:4])
+    return spent_s
 
 
 def memory_mb(pid: int) -> tuple[float, float]:
