@@ -7,12 +7,16 @@ from collections import deque
 
 import msgspec
 
+from tests.support.figures import figures_of
 from thermoledger.control.cooldown.planner import Planner
 from thermoledger.control.cooldown.settings import CooldownSettings
 from thermoledger.control.placement.heat import Ranking
 from thermoledger.control.placement.placer import PlacementSettings, Placer, Request
 from thermoledger.control.placement.ranking import best_first
+from thermoledger.diagnosis.thermal.model import ThermalModel
+from thermoledger.diagnosis.upkeep.fatigue import Fatigue
 from thermoledger.ledger.queries.placement_input import HeatReader
+from thermoledger.model.devices import Limits, gpu_device
 from thermoledger.server.state.placement_board import PlacementBoard
 
 DECISIONS = 10_000
@@ -23,24 +27,17 @@ FLEET = 10_000
 
 def figures(index, chance):
     """The part of a device's figures that placement reads."""
-    return {
-        "id": f"GPU-{index:036}",
-        "host": f"node-{index // 8}",
-        "index": index % 8,
-        "debt_minutes": chance.uniform(0, 400),
-        "fatigue": {"share_used": chance.uniform(0, 0.3)},
-        "model": {
-            "inlet_c": chance.uniform(24, 36),
-            "resistances_k_per_w": [0.04, 0.035],
-            "time_constants_s": [0.5, 22],
-        },
-        "findings": [],
-        "limits": {"max_operating_c": 87, "slowdown_c": 89, "memory_max_c": 95},
-        "now": {"die": chance.randint(60, 86), "memory": 70, "power_w": chance.uniform(400, 600)},
-        "last_seen_s": 0.0,
-        "age_s": 1.0,
-        "resolution_s": 5.0,
-    }
+    limits = Limits(max_operating_c=87, slowdown_c=89, memory_max_c=95)
+    device = gpu_device(
+        uuid=f"GPU-{index:036}", host=f"node-{index // 8}", index=index % 8, limits=limits
+    )
+    now = {"die": chance.randint(60, 86), "memory": 70, "power_w": chance.uniform(400, 600)}
+    made = figures_of(device, now, debt_minutes=chance.uniform(0, 400), resolution_s=5.0)
+    made.diagnosis.fatigue = Fatigue("", chance.uniform(0, 0.3), (0, 1), None, 1, "")
+    made.diagnosis.model = ThermalModel(
+        0.075, (0.5, 22), (0.04, 0.035), 1, chance.uniform(24, 36), 0
+    )
+    return made
 
 
 def decision_times_us(settings, count):
@@ -80,7 +77,7 @@ def median_ms(work):
 
 def print_ranking():
     chance, settings = random.Random(1), PlacementSettings()
-    fleet = [("gpu", figures(index, chance)) for index in range(FLEET)]
+    fleet = [figures(index, chance) for index in range(FLEET)]
     assessed = PlacementBoard(lambda _: fleet, settings).current()
     planner = Planner(CooldownSettings(), settings)
     print(f"\n|{FLEET:,} GPUs|Median, ms|\n|---|---|")

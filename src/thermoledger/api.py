@@ -25,6 +25,7 @@ def report(
     config: _Path | None = None,
 ) -> dict[str, Any]:
     """Figures over the whole of these logs. `threshold_c` is the die's, or one for each sensor."""
+    from thermoledger.control.figures_json import fleet_json, plain
     from thermoledger.ledger.queries.file_report import report_on
     from thermoledger.logs.options import LogNotes, LogOptions
     from thermoledger.logs.reader import read_logs
@@ -38,13 +39,16 @@ def report(
     pieces = read_logs(
         [os.fspath(file) for file in files], LogOptions(interval_s=interval_s), notes
     )
-    return report_on(pieces, _settings(config), thresholds_c) | {"skipped_rows": notes.skipped_rows}
+    fleet = report_on(pieces, _settings(config), thresholds_c)
+    fleet.skipped_rows = notes.skipped_rows
+    return plain(fleet_json(fleet))
 
 
 def status(
     state_dir: _Path | None = None, *, at_s: float | None = None, config: _Path | None = None
 ) -> dict[str, Any]:
     """The ledger's figures over the sliding window that ends at a Unix time, by default now."""
+    from thermoledger.control.figures_json import fleet_json, plain
     from thermoledger.ledger.diagnosis.inputs import diagnosis_setup
     from thermoledger.ledger.ledger import open_ledger
     from thermoledger.ledger.queries.status import fleet_status
@@ -54,9 +58,8 @@ def status(
     directory = Path(state_dir) if state_dir else default_state_dir()
     with open_ledger(directory, settings.section("ledger", LedgerSettings), create=False) as ledger:
         ledger.load_journal()
-        return fleet_status(
-            ledger, time.time() if at_s is None else at_s, diagnosis_setup(settings)
-        )
+        at_s = time.time() if at_s is None else at_s
+        return plain(fleet_json(fleet_status(ledger, at_s, diagnosis_setup(settings))))
 
 
 def _settings(config: _Path | None) -> SettingsFile:

@@ -6,8 +6,10 @@ import subprocess
 
 from tests.support.components import ROOT
 from tests.support.exporter import dcgm_text, serving
+from tests.support.figures import figures_of, finding
 from tests.support.processes import eventually
 from tests.support.server import serving_ledger
+from thermoledger.model.devices import gpu_device
 
 DEPLOY = ROOT / "deploy"
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
@@ -58,14 +60,6 @@ def wait_for_gpus(server, count, **options):
 
 def gpu(host, debt_minutes=0.0, *kinds, index=0, cause="device"):
     """As much of a GPU's figures as the decisions read."""
-    findings = [
-        {"kind": k, "cause": cause, "reason": f"{k}!", "next_step": "Look.", "confidence": "high"}
-        for k in kinds
-    ]
-    return {
-        "id": f"GPU-{host}-{index}",
-        "host": host,
-        "index": index,
-        "debt_minutes": debt_minutes,
-        "findings": findings,
-    }
+    device = gpu_device(uuid=f"GPU-{host}-{index}", host=host, index=index)
+    findings = [finding(kind, cause) for kind in kinds]
+    return figures_of(device, {"die": 60.0}, findings, debt_minutes=debt_minutes)

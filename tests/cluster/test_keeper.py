@@ -50,7 +50,7 @@ def rig(tmp_path):
     fleet = SimpleNamespace(
         is_leader=True,
         ready=ready,
-        all_figures=lambda _: [("gpu", gpu(name, debt)) for name, debt in debts.items()],
+        all_figures=lambda _: [gpu(name, debt) for name, debt in debts.items()],
     )
     jobs, scheduler = SimpleNamespace(stopping=threading.Event()), Scheduler()
     marking = Marking(scheduler, Planner(0.5, 0, (), 60), MarkSettings(dry_run=False))

@@ -16,4 +16,4 @@ def like_one_pass(series, **tolerance):
 
 
 def lifetime(ledger, device_id=GPU.id):
-    return flattened(device_status(ledger, device_id, 4e9)["lifetime"])
+    return flattened(msgspec.to_builtins(device_status(ledger, device_id, 4e9).lifetime))

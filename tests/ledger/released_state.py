@@ -12,6 +12,7 @@ import msgspec
 
 from tests.support.series import GPU, MIDNIGHT_S, wandering
 from thermoledger.control.cooldown.planner import Change, Cooldown
+from thermoledger.control.figures_json import days_json, device_json
 from thermoledger.guard.state import recorder as black_box_recorder
 from thermoledger.guard.state.journal import Journal, Zone
 from thermoledger.ledger.diagnosis.days import stored_observations
@@ -70,8 +71,8 @@ def read(state_dir):
         with ledger.database.reading() as connection:
             logged = events.find(connection)
         found = {
-            "status": device_status(ledger, GPU.id, END_S + 5),
-            "days": device_days(ledger, GPU.id, END_S + 5, DAYS[-1] + 1),
+            "status": device_json(device_status(ledger, GPU.id, END_S + 5)),
+            "days": days_json(device_days(ledger, GPU.id, END_S + 5, DAYS[-1] + 1)),
             "observations": stored_observations(ledger, GPU.id),
             "jobs": done_jobs(ledger),
             "cooldowns": load_cooldowns(ledger.database),

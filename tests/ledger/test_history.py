@@ -59,9 +59,9 @@ def test_the_window_slides_exactly(ledger, hours_in):
     die = whole.tracks["die"]
     held_s = np.diff(np.clip(die.time_s, at_s - DAY_S, at_s))
     status = device_status(ledger, GPU.id, at_s)
-    assert status["covered_s"] == pytest.approx(held_s.sum(), abs=0.01)
-    assert status["gap_s"] == 0
-    assert status["debt_minutes"] == pytest.approx(
+    assert status.period.covered_s == pytest.approx(held_s.sum(), abs=0.01)
+    assert status.period.gap_s == 0
+    assert status.period.debt_minutes == pytest.approx(
         held_s[die.values[:-1] > 75].sum() / 60, abs=1e-4
     )
 
@@ -69,8 +69,8 @@ def test_the_window_slides_exactly(ledger, hours_in):
 def test_a_window_without_readings_is_unknown_not_cool(ledger):
     ledger.add(wandering(1))
     status = device_status(ledger, GPU.id, MIDNIGHT_S + 3 * DAY_S)
-    assert (status["debt_minutes"], status["sensors"], status["now"]) == (None, {}, {})
-    assert status["lifetime"]["debt_minutes"] > 0
+    assert (status.period.debt_minutes, status.period.sensors, status.now) == (None, {}, {})
+    assert status.lifetime.debt_minutes > 0
 
 
 def test_a_gap_that_reaches_into_the_window_is_counted_from_its_start(ledger):
@@ -78,17 +78,19 @@ def test_a_gap_that_reaches_into_the_window_is_counted_from_its_start(ledger):
     later = wandering(1, start_s=MIDNIGHT_S + 2 * DAY_S)
     ledger.add(later)
     status = device_status(ledger, GPU.id, later.last_s)
-    assert (status["covered_s"], status["gap_s"]) == (3595, DAY_S - 3595)
+    assert (status.period.covered_s, status.period.gap_s) == (3595, DAY_S - 3595)
 
 
 def test_days_add_up_to_the_lifetime(ledger):
     whole = wandering(60, start_s=MIDNIGHT_S + 30_002)
     ledger.add(whole)
     days = device_days(ledger, GPU.id, whole.last_s, 30)
-    assert [day["start_s"] for day in days] == [MIDNIGHT_S + n * DAY_S for n in range(3)]
-    assert days[1]["covered_s"] == DAY_S
+    assert list(days) == [MIDNIGHT_S + n * DAY_S for n in range(3)]
+    assert days[MIDNIGHT_S + DAY_S].covered_s == DAY_S
     for figure in ("covered_s", "debt_minutes", "energy_wh"):
-        assert sum(day[figure] for day in days) == pytest.approx(lifetime(ledger)[figure])
+        assert sum(getattr(day, figure) for day in days.values()) == pytest.approx(
+            lifetime(ledger)[figure]
+        )
 
 
 def test_a_new_threshold_applies_to_stored_history(open_test_ledger):
@@ -113,7 +115,7 @@ def test_expiry_drops_detail_and_keeps_the_totals(open_test_ledger):
     assert lifetime(ledger) == like_one_pass(whole)
     for days_in in (10.3, 34.5):
         status = device_status(ledger, GPU.id, MIDNIGHT_S + days_in * DAY_S)
-        assert status["covered_s"] == pytest.approx(DAY_S, rel=0.05)
+        assert status.period.covered_s == pytest.approx(DAY_S, rel=0.05)
 
 
 @pytest.mark.parametrize("seam_days", [1.51, 5.51])

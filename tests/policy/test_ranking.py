@@ -1,11 +1,13 @@
 import pytest
 
 from tests.policy.fleets import gpu
+from tests.support.figures import figures_of
 from thermoledger.control.placement.heat import DeviceHeat, forecast
 from thermoledger.control.placement.ranking import assess, best_first
 from thermoledger.control.placement.settings import PRIORITIES, PlacementSettings
 from thermoledger.control.placement.trend import Trend
 from thermoledger.ledger.queries.placement_input import HeatReader
+from thermoledger.model.devices import Limits, gpu_device
 from thermoledger.sim.die import Die
 
 SETTINGS = PlacementSettings()
@@ -16,19 +18,8 @@ def ranked(devices, priority="normal"):
 
 
 def figures(now, time_s=0.0, **limits):
-    return {
-        "id": "a",
-        "host": "node-1",
-        "index": 0,
-        "debt_minutes": 3.0,
-        "model": None,
-        "findings": [],
-        "limits": dict.fromkeys(["max_operating_c", "slowdown_c", "memory_max_c"]) | limits,
-        "now": now,
-        "last_seen_s": time_s,
-        "age_s": 1.0,
-        "resolution_s": 1.0,
-    }
+    device = gpu_device(uuid="a", host="node-1", index=0, limits=Limits(**limits))
+    return figures_of(device, now, seen_s=time_s, debt_minutes=3.0, resolution_s=1.0)
 
 
 @pytest.mark.parametrize("priority", PRIORITIES)

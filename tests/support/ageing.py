@@ -3,6 +3,7 @@
 import numpy as np
 
 from tests.support.series import GPU, MIDNIGHT_S, series_of
+from thermoledger.control.figures_json import fleet_json, plain
 from thermoledger.ledger.queries.file_report import report_on
 from thermoledger.model.settings import SettingsFile
 
@@ -30,7 +31,10 @@ def log_of(power_w, die_c, step_s=1.0, device=GPU, start_s=MIDNIGHT_S, **channel
 
 def reported(pieces, config=None):
     """`report --json`'s devices, by id."""
-    return {d["id"]: d for d in report_on(pieces, SettingsFile(config), {})["devices"]}
+    return {
+        d["id"]: d
+        for d in plain(fleet_json(report_on(pieces, SettingsFile(config), {})))["devices"]
+    }
 
 
 def causes(device):

@@ -6,8 +6,12 @@ import msgspec
 
 from thermoledger.diagnosis.findings import Finding
 from thermoledger.diagnosis.fleet import DeviceDiagnosis
+from thermoledger.diagnosis.links.fabric import Relation
+from thermoledger.diagnosis.peers.positions import Gradient
+from thermoledger.diagnosis.upkeep.maintenance import Due
 from thermoledger.history.figures import PeriodFigures
 from thermoledger.model.devices import Device
+from thermoledger.model.topology import Position
 
 
 class Present(msgspec.Struct, kw_only=True, gc=False):
@@ -40,3 +44,22 @@ class DeviceFigures(msgspec.Struct, gc=False):
     def findings(self) -> Sequence[Finding]:
         """The most pressing first."""
         return self.diagnosis.findings if self.diagnosis else ()
+
+    @property
+    def position(self) -> Position:
+        return self.diagnosis.position if self.diagnosis else Position()
+
+    @property
+    def shown_period(self) -> PeriodFigures:
+        """The window, or all its history if the window is empty, as after importing an old log."""
+        return self.period if self.period.sensors else self.lifetime or self.period
+
+
+class FleetFigures(msgspec.Struct, kw_only=True):
+    devices: list[DeviceFigures]  # GPUs and hosts, in any order
+    at_s: float | None = None  # the end of the sliding window; a log has none
+    window_s: float | None = None
+    skipped_rows: int = 0
+    gradients: list[Gradient] = []
+    fabric: list[Relation] = []
+    due: list[Due] = []

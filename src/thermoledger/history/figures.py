@@ -1,17 +1,12 @@
 """A summary as the figures that users and programs see. None is unknown."""
 
-from collections.abc import Iterable
-from typing import Any
-
 import msgspec
 
 from thermoledger.history.periods import Period
 from thermoledger.history.summary import ChannelSummary, Heat, Summary
 from thermoledger.history.thresholds import Thresholds
 from thermoledger.model import channels
-from thermoledger.model.devices import Device
-
-Figures = dict[str, Any]
+from thermoledger.model.sensors import main_sensor
 
 COARSEST_WANTED_S = 5.0
 # A logger that sleeps for 5 s between readings takes a little longer than that.
@@ -48,21 +43,16 @@ class PeriodFigures(msgspec.Struct, kw_only=True, gc=False):
     thermal_throttle_s: float | None = None
     power_throttle_s: float | None = None
     errors: dict[str, int] = {}
-    sensors: dict[str, SensorFigures] = {}  # the main sensor first
+    sensors: dict[str, SensorFigures] = {}
 
+    @property
+    def main(self) -> SensorFigures | None:
+        return self.sensors.get(main_sensor(self.sensors) or "")
 
-def device_figures(device: Device, period: Period, thresholds: Thresholds) -> Figures:
-    return {
-        "id": device.id,
-        "host": device.host,
-        "index": device.index,
-        "name": device.name,
-        "identity": device.identity,
-        "limits": msgspec.to_builtins(device.limits),
-        **msgspec.to_builtins(period_figures(period, thresholds)),
-        "model": None,
-        "findings": [],
-    }
+    @property
+    def is_coarse(self) -> bool:
+        """Whether readings are too far apart to show short peaks and cycles."""
+        return (self.resolution_s or 0) > COARSEST_WANTED_S * _COARSE_MARGIN
 
 
 def period_figures(period: Period, thresholds: Thresholds) -> PeriodFigures:
@@ -74,7 +64,7 @@ def period_figures(period: Period, thresholds: Thresholds) -> PeriodFigures:
     }
     exposures = [s.minutes_above for s in sensors.values() if s.minutes_above is not None]
     energy_j = _accumulated(summary, channels.ENERGY_J, channels.POWER_W)
-    main = next((summary[name] for name in sensors), None)
+    main = summary.get(main_sensor(sensors) or next(iter(sensors), ""))
     covered_s = main.covered_s if main else 0.0
     return PeriodFigures(
         resolution_s=round(main.resolution_s, 3) or None if main else None,
@@ -91,29 +81,6 @@ def period_figures(period: Period, thresholds: Thresholds) -> PeriodFigures:
         errors=_errors(summary),
         sensors=sensors,
     )
-
-
-def fleet_figures(by_kind: Iterable[tuple[str, Figures]], skipped_rows: int = 0) -> Figures:
-    ranked = sorted(by_kind, key=lambda item: worst_first(item[1]))
-    return {
-        "devices": [figures for kind, figures in ranked if kind == "gpu"],
-        "hosts": [figures for kind, figures in ranked if kind == "host"],
-        "skipped_rows": skipped_rows,
-    }
-
-
-def is_coarse(figures: Figures) -> bool:
-    """Whether readings are too far apart to show short peaks and cycles."""
-    return bool((figures["resolution_s"] or 0) > COARSEST_WANTED_S * _COARSE_MARGIN)
-
-
-def worst_first(figures: Figures) -> tuple[bool, float, float, float, str]:
-    """A sort key: findings, then debt, wear rate and peak. Unknown debt comes before none."""
-    sensor: Figures = next(iter(figures["sensors"].values()), {})
-    debt_minutes = 1e-9 if figures["debt_minutes"] is None else figures["debt_minutes"]
-    wear_rate = (sensor.get("wear_hours") or 0) / (figures["covered_s"] or 1)
-    peak_c = sensor.get("peak_c", 0)
-    return not figures["findings"], -debt_minutes, -wear_rate, -peak_c, figures["id"]
 
 
 def _span_s(period: Period, main: ChannelSummary | None) -> float:

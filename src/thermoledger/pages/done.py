@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from thermoledger.history.figures import Figures
+from thermoledger.control.figures import DeviceFigures
 from thermoledger.pages.actions import KINDS, SHARE, TRAFFIC, actions_of
 from thermoledger.store import events
 from thermoledger.store.blocks import DAY_S
@@ -18,7 +18,7 @@ _EVENTS_PER_DEVICE = 50
 
 
 def latest_actions(
-    database: Database, devices: Sequence[Figures], now_s: float
+    database: Database, devices: Sequence[DeviceFigures], now_s: float
 ) -> dict[str, dict[str, Any]]:
     """For each device, the last thing done about it and its present share of the traffic."""
     since_s, found = now_s - RECENT_S, {}
@@ -31,7 +31,7 @@ def latest_actions(
         shares = [event for event in routed if event.code == SHARE and SHARE in event.numbers]
         backend_count = len({event.subject for event in shares})
         for figures in devices:
-            key, host = figures["id"], figures["host"]
+            key, host = figures.device.id, figures.device.host
             own = [action for action in actions if action.concerns(key, host)]
             if not own and len(told) == MAX_EVENTS:
                 older = events.find(

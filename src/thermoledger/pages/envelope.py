@@ -1,7 +1,7 @@
 """Readings squeezed into a chart's columns. Each keeps its extremes, so no peak is lost."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -145,12 +145,6 @@ class Seams:
             last_s, last = track.time_s[-1:].copy(), track.values[-1:].copy()
             self._last[channel] = Track(last_s, last, track.interval_s)
         return concatenated([earlier, charted])
-
-
-def main_sensor(names: Sequence[str] | Mapping[str, object]) -> str | None:
-    """The die, else the hottest of the board; a host's inlet says least about its own heat."""
-    order = (channels.DIE, channels.BOARD, *channels.TEMPERATURES)
-    return next((name for name in order if name in names), None)
 
 
 def _blank(count: int) -> Floats:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from thermoledger.history.figures import Figures
+from thermoledger.control.figures import DeviceFigures
 
 Along = Literal["rack", "loop"]
 # Hosts with no position are drawn in groups of this many, as if they were racks.
@@ -14,14 +14,14 @@ Shelf = dict[str, Any]  # the devices of one host at one height or step
 Group = dict[str, Any]
 
 
-def groups(devices: Iterable[Figures], along: Along) -> list[Group]:
+def groups(devices: Iterable[DeviceFigures], along: Along) -> list[Group]:
     """Racks run from the top down, and loops with the flow."""
-    shelves: dict[str | None, dict[tuple[float | None, str], list[Figures]]] = {}
+    shelves: dict[str | None, dict[tuple[float | None, str], list[DeviceFigures]]] = {}
     for figures in devices:
-        position = figures.get("position") or {}
-        name, step = position.get(along), position.get(_STEP_KEYS[along])
+        position = figures.position
+        name, step = getattr(position, along), getattr(position, _STEP_KEYS[along])
         if name is not None or along == "rack":
-            shelf = step if name else None, figures["host"] or ""
+            shelf = step if name else None, figures.device.host or ""
             shelves.setdefault(name, {}).setdefault(shelf, []).append(figures)
     unplaced = _ordered(shelves.pop(None, {}), along)
     size = UNPLACED_HOSTS_PER_GROUP
@@ -37,14 +37,16 @@ def groups(devices: Iterable[Figures], along: Along) -> list[Group]:
 _STEP_KEYS = {"rack": "height", "loop": "loop_order"}
 
 
-def _ordered(shelves: dict[tuple[float | None, str], list[Figures]], along: Along) -> list[Shelf]:
+def _ordered(
+    shelves: dict[tuple[float | None, str], list[DeviceFigures]], along: Along
+) -> list[Shelf]:
     sign = -1 if along == "rack" else 1
     order = sorted(shelves, key=lambda s: (s[0] is None, sign * (s[0] or 0), _natural(s[1])))
     return [
         {
             "step": step,
             "host": host or None,
-            "devices": sorted(shelves[step, host], key=lambda figures: figures["index"] or 0),
+            "devices": sorted(shelves[step, host], key=lambda figures: figures.device.index or 0),
         }
         for step, host in order
     ]

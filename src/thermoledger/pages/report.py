@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from thermoledger.history.figures import Figures, is_coarse
+from thermoledger.control.figures import DeviceFigures, FleetFigures
+from thermoledger.control.figures_json import device_json
+from thermoledger.control.triage import worst_first
 from thermoledger.logs.options import LogNotes
 from thermoledger.model.series import Series
 from thermoledger.model.text import printable
@@ -42,11 +44,11 @@ class ReportPage:
         self._path, self._inputs = path, inputs
         self._plots: dict[str, _Plot] = {}
 
-    def write(self, fleet: Figures, notes: LogNotes) -> None:
+    def write(self, fleet: FleetFigures, notes: LogNotes) -> None:
         remarks = list(notes.warnings)
         if notes.skipped_rows:
             remarks.append(f"rows that could not be read: {notes.skipped_rows:,}")
-        if any(map(is_coarse, fleet["devices"] + fleet["hosts"])):
+        if any(each.period.is_coarse for each in fleet.devices):
             remarks.append("readings are too far apart for short spikes, so peaks are lower bounds")
         # The page gets passed on, so it names no folder and no login.
         for folder in {str(Path(name).parent) for name in self._inputs} - {".", "/"}:
@@ -87,9 +89,9 @@ def _input_names(inputs: Sequence[str]) -> list[str]:
 
 
 def _page(
-    fleet: Figures, plots: dict[str, _Plot], inputs: list[str], notes: list[str], dated: bool
+    fleet: FleetFigures, plots: dict[str, _Plot], inputs: list[str], notes: list[str], dated: bool
 ) -> str:
-    everything = [figures for figures in attention.ranked(fleet) if figures["id"] in plots]
+    everything = worst_first(each for each in fleet.devices if each.device.id in plots)
     rows = [attention.row(figures) for figures in everything]
     every_plot = plots.values()
     first_s = min((plot.first_s for plot in every_plot), default=0.0)
@@ -106,11 +108,14 @@ def _page(
         "dated": dated,
         "first_s": first_s,
         "last_s": last_s,
-        "gpu_count": len(fleet["devices"]),
         "rows": [_table_row(row, figures) for row, figures in zip(rows, everything, strict=True)],
         "peaks": {row["id"]: peaks(row) for row in rows[:HEATMAP_DEVICES]},
         "plotted": [
-            {"row": row, "figures": figures, "chart": plots[row["id"]].envelope.as_json()}
+            {
+                "row": row,
+                "figures": device_json(figures),
+                "chart": plots[row["id"]].envelope.as_json(),
+            }
             for row, figures in zip(rows[:PLOTTED_DEVICES], everything, strict=False)
         ],
     }
@@ -118,11 +123,11 @@ def _page(
     return render("Thermal report", "report.js", data, plain)
 
 
-def _table_row(row: dict[str, Any], figures: Figures) -> dict[str, Any]:
+def _table_row(row: dict[str, Any], figures: DeviceFigures) -> dict[str, Any]:
     kept = ("id", "label", "level", "sensor", "peak_c", "threshold_c", "debt_minutes", "wear_hours")
-    sensor = figures["sensors"].get(row["sensor"], {})
-    return {key: row[key] for key in (*kept, "kinds")} | {
-        "mean_c": sensor.get("mean_c"),
-        "cycles": sensor.get("cycles"),
-        "covered_s": figures["covered_s"],
+    sensor = figures.period.main
+    return {key: row[key] for key in (*kept, "kind", "kinds")} | {
+        "mean_c": sensor.mean_c if sensor else None,
+        "cycles": sensor.cycles if sensor else None,
+        "covered_s": figures.period.covered_s,
     }

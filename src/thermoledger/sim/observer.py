@@ -3,20 +3,25 @@
 from array import array
 from contextlib import suppress
 
-import msgspec
 import numpy as np
 from msgspec.structs import replace
 
+from thermoledger.control.figures import DeviceFigures, Present
 from thermoledger.control.placement.heat import DeviceHeat
+from thermoledger.diagnosis.fleet import DeviceDiagnosis
+from thermoledger.diagnosis.settings import DiagnosisSettings
 from thermoledger.diagnosis.thermal.fit import NotIdentifiable, fit_model
 from thermoledger.diagnosis.thermal.grid import make_grid
+from thermoledger.diagnosis.upkeep.fatigue import Usage, fatigue_of
 from thermoledger.diagnosis.upkeep.packages import PACKAGES, package_of
-from thermoledger.history.figures import Figures
+from thermoledger.history.figures import PeriodFigures
 from thermoledger.history.summary import Summary, extend
 from thermoledger.history.thresholds import Thresholds
 from thermoledger.ledger.queries.placement_input import HeatReader
 from thermoledger.model import channels
+from thermoledger.model.devices import Device, Limits
 from thermoledger.model.series import Track
+from thermoledger.model.topology import Position
 from thermoledger.sim.plant import Plant
 from thermoledger.sim.scenarios import Gpu
 
@@ -26,7 +31,7 @@ POWER_GAIN_ERROR = 0.05  # each power meter is off by up to this much
 SUMMARISE_S = 60
 FIRST_FIT_S = 600
 FIT_S = 1800
-_BUDGET_CYCLES = package_of(None, PACKAGES).budget_cycles
+_PACKAGE, _DIAGNOSIS = package_of(None, PACKAGES), DiagnosisSettings()
 
 
 class _Record:
@@ -42,26 +47,20 @@ class _Record:
         self._delivered = self._summarised = 0
         self._summary: Summary = {}
         self._reader = HeatReader()
-        self._figures: Figures = {  # those that a server would hand to placement
-            "id": gpu.id,
-            "host": None,
-            "index": None,
-            "resolution_s": interval_s,
-            "limits": {"max_operating_c": gpu.hardware.throttle_c},
-            "debt_minutes": gpu.debt_minutes,
-            "model": None,
-            "findings": (),
-            "now": {},
-            "last_seen_s": None,
-            "age_s": None,
-        }
+        self._present, self._diagnosis = Present(), DeviceDiagnosis(position=Position())
+        self._figures = DeviceFigures(  # what a server would hand to placement
+            Device(gpu.id, limits=Limits(max_operating_c=gpu.hardware.throttle_c)),
+            PeriodFigures(resolution_s=interval_s, debt_minutes=gpu.debt_minutes),
+            self._present,
+            diagnosis=self._diagnosis,
+        )
         self._heat = self._reader.read(self._figures)
 
     def deliver(self) -> None:
         row = self._delivered
         self._delivered += 1
-        self._figures["last_seen_s"] = self._delivered * self._interval_s
-        self._figures["now"] = {
+        self._present.last_seen_s = self._delivered * self._interval_s
+        self._present.now = {
             channels.DIE: self.die_c[row],
             channels.POWER_W: self.power_w[row],
             channels.THERMAL_THROTTLE: self.throttling[row],
@@ -75,18 +74,18 @@ class _Record:
         self._summary, self._summarised = extend(self._summary, new), self._delivered
         if heat := self._summary[channels.DIE].heat:
             above_s = heat.levels.seconds_above(Thresholds().of(channels.DIE))
-            share_used = heat.package_cycles.totals()[1] / _BUDGET_CYCLES
-            self._figures["debt_minutes"] = self.gpu.debt_minutes + above_s / 60
-            self._figures["fatigue"] = {"share_used": share_used}
+            life = Usage(self._summary[channels.DIE].covered_s, heat.package_cycles.totals()[1])
+            self._figures.period.debt_minutes = self.gpu.debt_minutes + above_s / 60
+            self._diagnosis.fatigue, _ = fatigue_of(_PACKAGE, life, life, _DIAGNOSIS)
 
     def fit(self) -> None:
         first = max(0, self._delivered - FIT_S // self._interval_s)
         if grid := make_grid(self._track(self.power_w, first), self._track(self.die_c, first)):
             with suppress(NotIdentifiable):  # the last good model stands, if there is one
-                self._figures["model"] = msgspec.to_builtins(fit_model(grid).model)
+                self._diagnosis.model = fit_model(grid).model
 
     def heat(self, now_s: float) -> DeviceHeat:
-        seen_s = self._figures["last_seen_s"]
+        seen_s = self._present.last_seen_s
         return replace(self._heat, age_s=None if seen_s is None else now_s - seen_s)
 
     def _track(self, values: "array[float]", first: int) -> Track:

@@ -2,19 +2,17 @@
 
 import argparse
 import shutil
-import sys
 import textwrap
-
-import msgspec
 
 from thermoledger.cli.commands.status import window_end_s
 from thermoledger.cli.options.ledger import add_ledger_options, open_chosen_ledger
 from thermoledger.cli.render.diagnosis import Story, paragraphs
-from thermoledger.cli.render.output import printable
+from thermoledger.cli.render.output import print_json, printable
+from thermoledger.control.figures_json import device_json
 from thermoledger.ledger.diagnosis.history import past_of
 from thermoledger.ledger.diagnosis.inputs import diagnosis_setup
 from thermoledger.ledger.ledger import Ledger
-from thermoledger.ledger.queries.status import diagnosed_status
+from thermoledger.ledger.queries.status import fleet_status
 from thermoledger.ledger.records.maintenance import done_jobs
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.settings import SettingsFile
@@ -40,15 +38,15 @@ def run(args: argparse.Namespace) -> int:
         ledger.load_journal()
         device = ledger.find_device(args.device).device
         at_s = window_end_s(ledger, args.at) if args.at else _default_time_s(ledger)
-        figures, fleet = diagnosed_status(ledger, at_s, setup)
-        if device.id not in fleet.devices:
+        fleet = fleet_status(ledger, at_s, setup)
+        own = next(each for each in fleet.devices if each.device.id == device.id)
+        if own.diagnosis is None:
             problem = "had no readings by then" if device.kind == "gpu" else "is a host, not a GPU"
             raise ThermoledgerError(f"{device.id} {problem}")
-        own = next(found for _, found in figures if found["id"] == device.id)
-        story = Story(at_s, ledger.settings.window_s, own, fleet, past_of(ledger, device, at_s))
+        past = past_of(ledger, device, at_s)
+        story = Story(at_s, ledger.settings.window_s, own, own.diagnosis, fleet, past)
     if args.json:
-        fields = own | msgspec.structs.asdict(story.found) | {"at_s": at_s, "past": story.past}
-        sys.stdout.write(msgspec.json.format(msgspec.json.encode(fields)).decode() + "\n")
+        print_json(device_json(own) | {"at_s": at_s, "past": past})
         return 0
     width = min(max(shutil.get_terminal_size((100, 24)).columns, 40), _WIDEST)
     for heading, text in paragraphs(story):

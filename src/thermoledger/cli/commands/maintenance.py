@@ -1,24 +1,21 @@
 """`thermoledger maintenance`"""
 
 import argparse
-import sys
 import time
 from collections.abc import Iterator
-
-import msgspec
 
 from thermoledger.cli.commands.status import window_end_s
 from thermoledger.cli.options.ledger import add_ledger_options, open_chosen_ledger
 from thermoledger.cli.render.diagnosis import date, gain_words
-from thermoledger.cli.render.output import printable
-from thermoledger.cli.render.tables import device_label
+from thermoledger.cli.render.output import print_json, printable
 from thermoledger.diagnosis.upkeep.maintenance import JOB_WORDS, JOBS, Due
 from thermoledger.ledger.diagnosis.inputs import diagnosis_setup
 from thermoledger.ledger.ledger import Ledger
-from thermoledger.ledger.queries.status import diagnosed_status
+from thermoledger.ledger.queries.status import fleet_status
 from thermoledger.ledger.records.maintenance import Done, Request, done_jobs, record_job, with_gains
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.settings import SettingsFile
+from thermoledger.model.words import device_label
 
 _UPCOMING_LISTED = 6
 
@@ -44,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
         ledger.load_journal()
         result, lines = _record(ledger, args) if args.record else _list(ledger, args)
     if args.json:
-        sys.stdout.write(msgspec.json.format(msgspec.json.encode(result)).decode() + "\n")
+        print_json(result)
     else:
         print(*map(printable, lines), sep="\n")
     return 0
@@ -63,13 +60,13 @@ def _record(ledger: Ledger, args: argparse.Namespace) -> tuple[object, list[str]
 
 def _list(ledger: Ledger, args: argparse.Namespace) -> tuple[object, list[str]]:
     at_s = window_end_s(ledger, args.at)
-    figures, diagnosis = diagnosed_status(ledger, at_s, diagnosis_setup(SettingsFile(args.config)))
-    due = [each for each in diagnosis.due if args.host in (None, each.host)]
+    fleet = fleet_status(ledger, at_s, diagnosis_setup(SettingsFile(args.config)))
+    due = [each for each in fleet.due if args.host in (None, each.host)]
     if args.host and not due:
         raise ThermoledgerError(f"no GPU is on host {args.host!r}")
     jobs = [job for job in done_jobs(ledger, at_s) if args.host in (None, job.host)]
     done = with_gains(ledger, jobs)
-    labels = {device["id"]: device_label(device) for _, device in figures}
+    labels = {each.device.id: device_label(each.device) for each in fleet.devices}
     return {"due": due, "done": done}, [*_due_lines(due, labels), *_done_lines(done)]
 
 

@@ -31,8 +31,9 @@ def run(args: argparse.Namespace) -> int:
         page = ReportPage(args.html, args.files)
         pieces = page.watching(pieces)
     fleet = report_on(pieces, SettingsFile(args.config), dict(args.threshold))
+    fleet.skipped_rows = notes.skipped_rows
     if page:
         page.write(fleet, notes)
-    print_figures(fleet | {"skipped_rows": notes.skipped_rows}, args)
+    print_figures(fleet, args)
     print_notes(notes)
     return 0

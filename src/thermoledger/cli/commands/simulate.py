@@ -176,12 +176,13 @@ def _scenarios(args: argparse.Namespace, seeds: list[int]) -> dict[int, Scenario
 
 
 def _ledger_fleet(args: argparse.Namespace) -> object:
+    from thermoledger.control.figures_json import fleet_json, plain
     from thermoledger.ledger.queries.status import fleet_status
 
     with open_chosen_ledger(args) as ledger:
         ledger.load_journal()
         last_s = max((known.last_s for known in ledger.devices()), default=time.time())
-        return fleet_status(ledger, last_s)
+        return plain(fleet_json(fleet_status(ledger, last_s)))
 
 
 def _strategies(args: argparse.Namespace, policies: list[Policy]) -> dict[str, Strategy]:

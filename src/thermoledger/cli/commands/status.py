@@ -40,10 +40,9 @@ def run(args: argparse.Namespace) -> int:
         ledger.load_journal()
         fleet = fleet_status(ledger, window_end_s(ledger, args.at), setup)
     print_figures(fleet, args)
-    everything = fleet["devices"] + fleet["hosts"]
-    if not everything:
+    if not fleet.devices:
         warn("the ledger has no readings yet; `thermoledger doctor` shows what can be read here")
-    elif not any(device["sensors"] for device in everything):
+    elif not any(each.period.sensors for each in fleet.devices):
         warn("no reading falls in this window; `--at last` ends it at the last reading")
     return 0
 

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from thermoledger.cli.render.tables import device_label, duration
-from thermoledger.diagnosis.fleet import DeviceDiagnosis, FleetDiagnosis
+from thermoledger.control.figures import DeviceFigures, FleetFigures
+from thermoledger.control.triage import verdict_of
+from thermoledger.diagnosis.fleet import DeviceDiagnosis
 from thermoledger.diagnosis.links.fabric import COUNTER_WORDS
 from thermoledger.diagnosis.upkeep.maintenance import JOB_WORDS
-from thermoledger.history.figures import Figures
 from thermoledger.ledger.diagnosis.history import Past
 from thermoledger.ledger.records.maintenance import Done
+from thermoledger.model.words import device_label, duration
 
 _PARTS = {
     "hbm": "HBM",
@@ -29,20 +30,19 @@ _LINKS_NAMED = 2
 class Story:
     at_s: float
     window_s: float
-    figures: Figures
-    fleet: FleetDiagnosis
+    figures: DeviceFigures
+    found: DeviceDiagnosis
+    fleet: FleetFigures
     past: Past
-
-    @property
-    def found(self) -> DeviceDiagnosis:
-        return self.fleet.devices[self.figures["id"]]
 
 
 def paragraphs(story: Story) -> Iterator[tuple[str, str]]:
     """Headings and their text. A topic on which nothing is known is left out."""
-    figures = story.figures
+    device, verdict = story.figures.device, verdict_of(story.figures)
     when = datetime.fromtimestamp(story.at_s).strftime("%Y-%m-%d %H:%M")
-    yield "", f"{device_label(figures)} ({figures['name'] or 'unknown model'}), as of {when}"
+    yield "", f"{device_label(device)} ({device.name or 'unknown model'}), as of {when}"
+    why = "" if verdict.level == "attention" else f" {verdict.reason}"  # its findings follow
+    yield "Verdict", f"{verdict.level.capitalize()}.{why}"
     findings = [f for f in story.found.findings if f.kind != "maintenance_due"]
     for finding in findings:
         since = f" Since {date(finding.since_s)}." if finding.since_s else ""
@@ -92,18 +92,18 @@ def _why_this_warm(story: Story) -> str:
 
 
 def _heat(story: Story) -> Iterator[str]:
-    figures, die = story.figures, story.figures["sensors"].get("die")
-    if die and die["minutes_above"] is not None:
+    figures, die = story.figures, story.figures.period.sensors.get("die")
+    if die and die.minutes_above is not None:
         yield (
-            f"In {story.window_s / 3600:g} h: mean {die['mean_c']:.0f} °C, peak "
-            f"{die['peak_c']:.0f} °C, {die['minutes_above']:.0f} minutes above "
-            f"{die['threshold_c']:g} °C."
+            f"In {story.window_s / 3600:g} h: mean {die.mean_c:.0f} °C, peak "
+            f"{die.peak_c:.0f} °C, {die.minutes_above:.0f} minutes above "
+            f"{die.threshold_c:g} °C."
         )
-    if "die" in figures["now"]:
-        power = f" at {figures['now']['power_w']:.0f} W" if "power_w" in figures["now"] else ""
-        yield f"Now {figures['now']['die']:.0f} °C{power}."
-    else:
-        yield f"Last read {duration(figures['age_s'])} earlier."
+    if "die" in figures.now:
+        power = f" at {figures.now['power_w']:.0f} W" if "power_w" in figures.now else ""
+        yield f"Now {figures.now['die']:.0f} °C{power}."
+    elif figures.present and figures.present.age_s is not None:
+        yield f"Last read {duration(figures.present.age_s)} earlier."
 
 
 def _model(story: Story) -> Iterator[str]:
@@ -113,7 +113,8 @@ def _model(story: Story) -> Iterator[str]:
         yield f"{reason[:1].upper()}{reason[1:]}."
         return
     lags = " and ".join(f"{tau_s:.3g}" for tau_s in model.time_constants_s)
-    if (step_s := story.figures["lifetime"]["resolution_s"] or 0) > model.time_constants_s[-1]:
+    lifetime = story.figures.lifetime or story.figures.period
+    if (step_s := lifetime.resolution_s or 0) > model.time_constants_s[-1]:
         lags = f"less than its readings' {step_s:.3g}"
     yield (
         f"It rises {100 * model.resistance_k_per_w:.1f} K per 100 W over an effective inlet of "
@@ -159,7 +160,7 @@ def _position(story: Story) -> Iterator[str]:
             span_k = gradient.k_per_step * (gradient.points[-1].step - gradient.points[0].step)
             ends = "bottom to top" if gradient.along == "rack" else "first to last"
             yield f"The {gradient.along} goes {span_k:+.1f} K from {ends}."
-    own_id = story.figures["id"]
+    own_id = story.figures.device.id
     for stay in [stay for stay in story.past.occupants if stay.device_id != own_id][-1:]:
         mean = f", averaging {stay.mean_c:.0f} °C" if stay.mean_c is not None else ""
         yield f"Until {date(stay.last_s)} its slot held {stay.device_id}{mean}."
@@ -232,7 +233,7 @@ def _fatigue(story: Story) -> Iterator[str]:
 
 
 def _upkeep(story: Story) -> Iterator[str]:
-    key, host = story.figures["id"], story.figures["host"]
+    key, host = story.figures.device.id, story.figures.device.host
     jobs = [
         f"{JOB_WORDS[due.job]} {'now' if due.overdue else date(due.due_s)}"
         for due in story.fleet.due

@@ -3,11 +3,17 @@
 import argparse
 import csv
 import json
+import re
 import sys
 from collections.abc import Iterator
 
-from thermoledger.history.figures import Figures, is_coarse
+import msgspec
 
+from thermoledger.control.figures import FleetFigures
+from thermoledger.control.figures_json import device_json, fleet_json
+from thermoledger.control.triage import worst_first
+
+_BEYOND_ASCII = re.compile(r"[^\x00-\x7f]+")
 _CSV_DEVICE_COLUMNS = (
     "id",
     "host",
@@ -41,9 +47,9 @@ def add_formats(parser: argparse.ArgumentParser) -> None:
     formats.add_argument("--csv", action="store_true", help="print a CSV row for each sensor")
 
 
-def print_figures(fleet: Figures, args: argparse.Namespace) -> None:
+def print_figures(fleet: FleetFigures, args: argparse.Namespace) -> None:
     if args.json:
-        print(json.dumps(fleet, indent=2, allow_nan=False))
+        print_json(fleet_json(fleet))
     elif args.csv:
         csv.writer(sys.stdout, lineterminator="\n").writerows(_csv_rows(fleet))
     else:
@@ -52,6 +58,12 @@ def print_figures(fleet: Figures, args: argparse.Namespace) -> None:
         print_fleet(fleet)
     for caveat in _caveats(fleet):
         warn(caveat)
+
+
+def print_json(value: object) -> None:
+    """Escaped to ASCII, so that it is the same JSON whatever the terminal's encoding."""
+    text = msgspec.json.format(msgspec.json.encode(value)).decode()
+    print(text if text.isascii() else _BEYOND_ASCII.sub(lambda run: json.dumps(run[0])[1:-1], text))
 
 
 def warn(message: str) -> None:
@@ -63,28 +75,30 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else "?" for letter in text)
 
 
-def _caveats(fleet: Figures) -> Iterator[str]:
-    coarse = [d["resolution_s"] for d in fleet["devices"] + fleet["hosts"] if is_coarse(d)]
+def _caveats(fleet: FleetFigures) -> Iterator[str]:
+    coarse = [each.period.resolution_s or 0 for each in fleet.devices if each.period.is_coarse]
     if coarse:
         yield (
             f"readings are up to {max(coarse):g} s apart, which is too coarse for short spikes: "
             "peaks and cycles are lower bounds. Sample every 5 s or faster."
         )
-    if any(device["identity"] == "position" for device in fleet["devices"]):
+    if any(f.device.kind == "gpu" and f.device.identity == "position" for f in fleet.devices):
         yield "GPUs without a UUID are known by host and index, which does not follow a swap."
 
 
-def _csv_rows(fleet: Figures) -> Iterator[list[object]]:
-    yield [*_CSV_DEVICE_COLUMNS, "sensor", *_CSV_SENSOR_COLUMNS, "findings"]
-    for device in fleet["devices"] + fleet["hosts"]:
-        findings = " ".join(finding["kind"] for finding in device["findings"])
-        for name, sensor in (device["sensors"] or {None: {}}).items():
+def _csv_rows(fleet: FleetFigures) -> Iterator[list[object]]:
+    yield [*_CSV_DEVICE_COLUMNS, "sensor", *_CSV_SENSOR_COLUMNS, "findings", "verdict"]
+    for figures in sorted(worst_first(fleet.devices), key=lambda each: each.device.kind == "host"):
+        fields = device_json(figures)
+        findings = " ".join(finding.kind for finding in figures.findings)
+        for name in figures.period.sensors or [""]:
+            sensor = figures.period.sensors.get(name)
             row = [
-                *map(device.get, _CSV_DEVICE_COLUMNS),
+                *map(fields.get, _CSV_DEVICE_COLUMNS),
                 name,
-                *map(sensor.get, _CSV_SENSOR_COLUMNS),
+                *(getattr(sensor, column, None) for column in _CSV_SENSOR_COLUMNS),
             ]
-            yield [_as_text(cell) for cell in (*row, findings)]
+            yield [_as_text(cell) for cell in (*row, findings, fields["verdict"].level)]
 
 
 def _as_text(cell: object) -> object:

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections import Counter
 from collections.abc import Callable
 from datetime import datetime
 from typing import Any
@@ -12,11 +13,13 @@ from rich.table import Table
 from rich.text import Text
 
 from thermoledger.cli.render.output import printable
-from thermoledger.cli.render.tables import UNKNOWN, duration
+from thermoledger.cli.render.tables import UNKNOWN
+from thermoledger.control import triage
 from thermoledger.ledger.diagnosis.inputs import Setup
 from thermoledger.ledger.ledger import Ledger
 from thermoledger.ledger.queries.status import fleet_status
 from thermoledger.model.errors import ThermoledgerError
+from thermoledger.model.words import duration
 from thermoledger.pages import attention
 from thermoledger.pages.actions import Action
 from thermoledger.pages.done import latest_actions
@@ -29,10 +32,11 @@ _TREND_COLUMNS = 24
 _BARS = "▁▂▃▄▅▆▇█"
 _BAR_FLOOR_C, _BAR_STEP_K = 35.0, 7.5
 _MARKS = {
-    "attention": ("▲", "bold red"),
-    "debt": ("◆", "yellow"),
-    "silent": ("?", "dim"),
-    "fine": ("·", "dim"),
+    "critical": ("■", "bold red"),
+    "attention": ("▲", "red"),
+    "unknown": ("?", "dim"),
+    "warm": ("◆", "yellow"),
+    "ok": ("·", "dim"),
 }
 _FRAME_LINES = 6
 _EXPLAINED = 3
@@ -76,7 +80,7 @@ def watch(open_ledger: Callable[[], Ledger], setup: Setup) -> None:
 
 def frame(ledger: Ledger, setup: Setup, now_s: float, width: int, height: int) -> RenderableType:
     fleet = fleet_status(ledger, now_s, setup)
-    ranked = attention.ranked(fleet)
+    ranked = triage.worst_first(fleet.devices)
     clock = datetime.fromtimestamp(now_s).astimezone().strftime("%H:%M:%S %Z")
     if not ranked:
         return Text(f"{clock}  No readings yet. `thermoledger serve` records them.")
@@ -85,16 +89,13 @@ def frame(ledger: Ledger, setup: Setup, now_s: float, width: int, height: int) -
     remarks = [
         _remark(row, done[row["id"]]["done"], now_s)
         for row in rows[: min(_EXPLAINED, height // _LINES_PER_REMARK)]
-        if row["level"] in ("attention", "debt")
+        if row["level"] != "ok"
     ]
     room = max(1, height - _FRAME_LINES - sum(len(each) // width + 1 for each in remarks))
-    levels = [attention.level(figures) for figures in fleet["devices"] or ranked]
-    counts = f"{levels.count('attention')} of {len(levels)} need attention"
-    silent = sum(map(attention.is_silent, ranked))
-    heading = Text.assemble(
-        (counts + (f", {silent} not reporting" if silent else ""), "bold"),
-        (f"  {clock}  Ctrl-C quits", "dim"),
-    )
+    levels = Counter(map(triage.level_of, attention.listed(ranked)))
+    counts = [f"{levels['critical'] + levels['attention']} of {levels.total()} need attention"]
+    counts += [f"{levels[level]} {level}" for level in ("critical", "unknown") if levels[level]]
+    heading = Text.assemble((", ".join(counts), "bold"), (f"  {clock}  Ctrl-C quits", "dim"))
     more = [Text(f"and {len(ranked) - room:,} more", "dim")] if len(ranked) > room else []
     return Group(heading, "", _table(ledger, rows[:room], now_s, width), *more, "", *remarks)
 

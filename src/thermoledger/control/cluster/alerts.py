@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+from thermoledger.control.figures import DeviceFigures
 from thermoledger.diagnosis.kinds import FINDING_KINDS
-from thermoledger.history.figures import Figures
+from thermoledger.model.words import device_label
 
 ALERT_NAME = "ThermoledgerFinding"
 
@@ -13,32 +14,32 @@ Labels = tuple[tuple[str, str], ...]
 Alerts = Mapping[Labels, Mapping[str, str]]  # each one's annotations
 
 
-def alerts_of(gpus: Iterable[Figures], kinds: Sequence[str], extra: Mapping[str, str]) -> Alerts:
+def alerts_of(
+    gpus: Iterable[DeviceFigures], kinds: Sequence[str], extra: Mapping[str, str]
+) -> Alerts:
     alerts: dict[Labels, dict[str, str]] = {}
     for gpu in gpus:
-        for finding in gpu["findings"]:
-            if (kind := finding["kind"]) not in kinds:
+        for finding in gpu.findings:
+            if (kind := finding.kind) not in kinds:
                 continue
             labels = {
                 "alertname": ALERT_NAME,
                 "severity": FINDING_KINDS[kind].severity,
-                "id": gpu["id"],
-                "host": gpu["host"],
+                "id": gpu.device.id,
+                "host": gpu.device.host,
                 "kind": kind,
-                "cause": finding["cause"],
+                "cause": finding.cause,
                 **extra,
             }
             key = tuple((name, value) for name, value in labels.items() if value)
             if key in alerts:  # such as two links of one GPU
-                alerts[key]["description"] += " " + finding["reason"]
+                alerts[key]["description"] += " " + finding.reason
                 continue
-            has_slot = gpu["host"] and gpu["index"] is not None
-            where = f"{gpu['host']}/gpu{gpu['index']}" if has_slot else gpu["id"]
             alerts[key] = {
-                "summary": f"{where}: {kind}",
-                "description": finding["reason"],
-                "next_step": finding["next_step"],
-                "confidence": finding["confidence"],
+                "summary": f"{device_label(gpu.device)}: {kind}",
+                "description": finding.reason,
+                "next_step": finding.next_step,
+                "confidence": finding.confidence,
             }
     return alerts
 

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from thermoledger.control.figures import DeviceFigures
 from thermoledger.diagnosis.kinds import KINDS
-from thermoledger.history.figures import Figures
+from thermoledger.model.words import device_label
 
 DEBT = "debt"
 # A marked node keeps its place under the cap until another has this much more debt.
@@ -48,7 +49,9 @@ def cap(share: float, count: int) -> int:
     return math.floor(share * count + 1e-9)
 
 
-def gpus_by_node(nodes: Sequence[Node], gpus: Iterable[Figures]) -> dict[str, list[Figures]]:
+def gpus_by_node(
+    nodes: Sequence[Node], gpus: Iterable[DeviceFigures]
+) -> dict[str, list[DeviceFigures]]:
     """A host that could be either of two nodes is neither."""
     known: dict[str, set[str]] = {}
     shortened: dict[str, set[str]] = {}
@@ -57,9 +60,9 @@ def gpus_by_node(nodes: Sequence[Node], gpus: Iterable[Figures]) -> dict[str, li
             known.setdefault(alias.lower(), set()).add(node.name)
             shortened.setdefault(_short(alias.lower()), set()).add(node.name)
     exact = {node.name: {node.name} for node in nodes}
-    found: dict[str, list[Figures]] = {}
+    found: dict[str, list[DeviceFigures]] = {}
     for gpu in gpus:
-        host = gpu["host"] or ""
+        host = gpu.device.host or ""
         lower = host.lower()
         # Only one side may lack its domain: a.east is not a.west.
         names = (
@@ -71,25 +74,29 @@ def gpus_by_node(nodes: Sequence[Node], gpus: Iterable[Figures]) -> dict[str, li
 
 
 def concern_of(
-    gpus: Sequence[Figures], kinds: Sequence[str], least_debt_minutes: float
+    gpus: Sequence[DeviceFigures], kinds: Sequence[str], least_debt_minutes: float
 ) -> Concern | None:
     """A node's most pressing finding, else its debt."""
-    worst = max(gpus, key=lambda gpu: -1 if gpu["debt_minutes"] is None else gpu["debt_minutes"])
-    debt_minutes = worst["debt_minutes"]
+    worst = max(
+        gpus, key=lambda gpu: -1 if gpu.period.debt_minutes is None else gpu.period.debt_minutes
+    )
+    debt_minutes = worst.period.debt_minutes
     findings = [
         (gpu, finding)
         for gpu in gpus
-        for finding in gpu["findings"]
+        for finding in gpu.findings
         # A whole host's silence is more often its exporter's fault, or the network's.
-        if finding["kind"] in kinds and (finding["kind"], finding["cause"]) != ("missing", "host")
+        if finding.kind in kinds and (finding.kind, finding.cause) != ("missing", "host")
     ]
     if findings:
-        gpu, finding = min(findings, key=lambda pair: (KINDS.index(pair[1]["kind"]), pair[0]["id"]))
-        reason = f"{_name(gpu)}: {finding['reason']}"
-        return Concern(finding["kind"], reason, debt_minutes, gpu["host"], (gpu["id"],))
+        gpu, finding = min(
+            findings, key=lambda pair: (KINDS.index(pair[1].kind), pair[0].device.id)
+        )
+        reason = f"{device_label(gpu.device)}: {finding.reason}"
+        return Concern(finding.kind, reason, debt_minutes, gpu.device.host, (gpu.device.id,))
     if debt_minutes is not None and debt_minutes >= least_debt_minutes:
-        reason = f"{_name(worst)} has {debt_minutes:.1f} minutes of thermal debt."
-        return Concern(DEBT, reason, debt_minutes, worst["host"], (worst["id"],))
+        reason = f"{device_label(worst.device)} has {debt_minutes:.1f} minutes of thermal debt."
+        return Concern(DEBT, reason, debt_minutes, worst.device.host, (worst.device.id,))
     return None
 
 
@@ -104,7 +111,7 @@ class Planner:
     _expected: set[str] = field(default_factory=set)
 
     def plan(
-        self, nodes: Sequence[Node], gpus: Iterable[Figures], paused: Set[str], now_s: float
+        self, nodes: Sequence[Node], gpus: Iterable[DeviceFigures], paused: Set[str], now_s: float
     ) -> Plan:
         """The cap limits marks, and never their lifting."""
         by_node = gpus_by_node(nodes, gpus)
@@ -167,7 +174,3 @@ def _urgency(name: str, concern: Concern, is_marked: bool) -> tuple[float, float
 def _short(name: str) -> str:
     is_address = name.rpartition(".")[2].isdigit() or ":" in name
     return name if is_address else name.partition(".")[0]
-
-
-def _name(gpu: Figures) -> str:
-    return str(gpu["id"]) if gpu["index"] is None else f"GPU {gpu['index']}"

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
+from thermoledger.control.figures import DeviceFigures
 from thermoledger.diagnosis.daily.digest import Digest, digest, thinned
 from thermoledger.diagnosis.daily.observation import Observation
 from thermoledger.diagnosis.drift.latency import LOOKBACK_S, LatencyDrift, latency_drifts
@@ -11,7 +12,6 @@ from thermoledger.diagnosis.fleet import FleetDiagnosis, diagnose
 from thermoledger.diagnosis.presence import Seen
 from thermoledger.diagnosis.survey import FindingsById, Survey
 from thermoledger.diagnosis.upkeep.maintenance import Job
-from thermoledger.history.figures import Figures
 from thermoledger.ledger.diagnosis.days import day_of, observations_at
 from thermoledger.ledger.diagnosis.inputs import Setup, subject_of
 from thermoledger.ledger.diagnosis.stored import load_diagnosis
@@ -38,7 +38,7 @@ class _Slowdowns(msgspec.Struct, frozen=True):
 def diagnose_ledger(
     ledger: Ledger,
     known: Sequence[KnownDevice],
-    figures: Mapping[str, Figures],
+    figures: Mapping[str, DeviceFigures],
     at_s: float,
     setup: Setup,
 ) -> FleetDiagnosis:
@@ -52,9 +52,10 @@ def diagnose_ledger(
         digests[key] = digest_of(ledger, key, observations, own_jobs.get(key, ()), today)
     sampled = sampled_ids(ledger)
     # The last reading that any sampled device sent shows until when a server was listening.
-    heard_s = max((figures[key]["last_seen_s"] or 0 for key in sampled & figures.keys()), default=0)
+    heard = (figures[key].present for key in sampled & figures.keys())
+    heard_s = max((present.last_seen_s or 0 for present in heard if present), default=0)
     subjects = [
-        subject_of(k.device, own, seen, digests[k.device.id], own["now"])
+        subject_of(own, seen, digests[k.device.id], own.now)
         for k in known
         if (seen := seen_in(own := figures[k.device.id], heard_s, k.device.id in sampled))
     ]
@@ -92,13 +93,15 @@ def thinning_day(known: Sequence[KnownDevice], at_s: float) -> int | None:
     return day_of(min(at_s, max(found.last_s for found in known)))
 
 
-def seen_in(figures: Figures, listened_until_s: float, sampled: bool) -> Seen | None:
+def seen_in(figures: DeviceFigures, listened_until_s: float, sampled: bool) -> Seen | None:
     """None for a device that had no reading yet."""
-    if figures["last_seen_s"] is None:
+    present = figures.present
+    if present is None or present.last_seen_s is None:
         return None
-    interval_s = figures["lifetime"]["resolution_s"] or 0.0
+    interval_s = (figures.lifetime or figures.period).resolution_s or 0.0
     until_s = listened_until_s if sampled else None
-    return Seen(figures["first_seen_s"], figures["last_seen_s"], interval_s, until_s)
+    first_s = present.last_seen_s if present.first_seen_s is None else present.first_seen_s
+    return Seen(first_s, present.last_seen_s, interval_s, until_s)
 
 
 def sampled_ids(ledger: Ledger) -> set[str]:

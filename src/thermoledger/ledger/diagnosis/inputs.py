@@ -3,17 +3,17 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-import msgspec
+from msgspec.structs import replace
 
+from thermoledger.control.figures import DeviceFigures, FleetFigures
 from thermoledger.diagnosis.daily.digest import Digest
 from thermoledger.diagnosis.fleet import FleetDiagnosis
 from thermoledger.diagnosis.presence import Seen
 from thermoledger.diagnosis.settings import DiagnosisSettings
 from thermoledger.diagnosis.survey import Subject
 from thermoledger.diagnosis.upkeep.fatigue import MIN_RATE_S, Usage
-from thermoledger.history.figures import Figures
+from thermoledger.history.figures import PeriodFigures
 from thermoledger.model import channels
-from thermoledger.model.devices import Device
 from thermoledger.model.settings import SettingsFile
 from thermoledger.model.topology import Topology
 from thermoledger.sources.files.topology import read_topology
@@ -33,34 +33,28 @@ def diagnosis_setup(file: SettingsFile) -> Setup:
 
 
 def subject_of(
-    device: Device, figures: Figures, seen: Seen, digest: Digest | None, now: Mapping[str, float]
+    figures: DeviceFigures, seen: Seen, digest: Digest | None, now: Mapping[str, float]
 ) -> Subject:
-    """`figures` cover the sliding window and have a `lifetime`, or cover a whole report."""
-    lifetime = figures.get("lifetime", figures)
-    life, window = _usage(lifetime), _usage(figures)
+    lifetime = figures.lifetime or figures.period
+    life, window = _usage(lifetime), _usage(figures.period)
     recent = window if window.covered_s >= MIN_RATE_S else life
-    return Subject(device, seen, digest, now, tuple(lifetime["sensors"]), life, recent)
+    return Subject(figures.device, seen, digest, now, tuple(lifetime.sensors), life, recent)
 
 
-def fleet_fields(diagnosis: FleetDiagnosis) -> Figures:
-    """What belongs to no one device."""
-    return _plain({"gradients": diagnosis.gradients, "fabric": diagnosis.fabric})
+def diagnosed(devices: Iterable[DeviceFigures], diagnosis: FleetDiagnosis) -> FleetFigures:
+    return FleetFigures(
+        devices=[
+            replace(each, diagnosis=diagnosis.devices.get(each.device.id), assessed=True)
+            for each in devices
+        ],
+        gradients=diagnosis.gradients,
+        fabric=diagnosis.fabric,
+        due=diagnosis.due,
+    )
 
 
-def with_diagnosis(
-    figures: Iterable[tuple[str, Figures]], diagnosis: FleetDiagnosis
-) -> list[tuple[str, Figures]]:
-    fields = _plain(diagnosis.devices)
-    return [(kind, device | fields.get(device["id"], {})) for kind, device in figures]
-
-
-def _plain(found: object) -> Figures:
-    """Exactly what JSON would give back: lists, not tuples."""
-    return msgspec.json.decode(msgspec.json.encode(found), type=dict)
-
-
-def _usage(figures: Figures) -> Usage:
-    die = figures["sensors"].get(channels.DIE)
+def _usage(period: PeriodFigures) -> Usage:
+    die = period.sensors.get(channels.DIE)
     if die is None:
         return Usage()
-    return Usage(die["covered_s"], die["package_reference_cycles"], die["wear_hours"] or 0.0)
+    return Usage(die.covered_s, die.package_reference_cycles, die.wear_hours or 0.0)

@@ -4,22 +4,18 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from thermoledger.control.figures import DeviceFigures, FleetFigures
 from thermoledger.diagnosis.daily.days import DayObserver
 from thermoledger.diagnosis.daily.digest import digest
 from thermoledger.diagnosis.daily.observation import Observation
 from thermoledger.diagnosis.fleet import diagnose
 from thermoledger.diagnosis.presence import Seen
 from thermoledger.diagnosis.survey import Subject, Survey
-from thermoledger.history.figures import Figures, device_figures, fleet_figures
+from thermoledger.history.figures import period_figures
 from thermoledger.history.periods import Period
 from thermoledger.history.summary import Summary, extend
 from thermoledger.history.thresholds import Thresholds
-from thermoledger.ledger.diagnosis.inputs import (
-    diagnosis_setup,
-    fleet_fields,
-    subject_of,
-    with_diagnosis,
-)
+from thermoledger.ledger.diagnosis.inputs import diagnosed, diagnosis_setup, subject_of
 from thermoledger.ledger.settings import LedgerSettings
 from thermoledger.model import channels
 from thermoledger.model.devices import Device
@@ -30,7 +26,7 @@ from thermoledger.model.settings import SettingsFile
 
 def report_on(
     pieces: Iterable[Series], settings: SettingsFile, thresholds_c: dict[str | None, float]
-) -> Figures:
+) -> FleetFigures:
     """The threshold under None is the die's, or the board's in an input that has no die."""
     configured = settings.section("ledger", LedgerSettings).sensor_thresholds()
     _thresholds(configured, thresholds_c, channels.DIE)  # refuse a bad one before the long read
@@ -47,13 +43,13 @@ def report_on(
     thresholds = _thresholds(configured, thresholds_c, channels.DIE if has_die else channels.BOARD)
     observed, figures, subjects = observer.finish(), [], []
     for key, device in devices.items():
-        own = device_figures(device, Period(summaries[key]), thresholds)
-        figures.append((device.kind, own))
+        own = DeviceFigures(device, period_figures(Period(summaries[key]), thresholds))
+        figures.append(own)
         if summaries[key]:
-            subjects.append(_subject(device, own, summaries[key], observed.get(key), thresholds))
+            subjects.append(_subject(own, summaries[key], observed.get(key), thresholds))
     end_s = max((subject.seen.last_s for subject in subjects), default=0.0)
     diagnosis = diagnose(Survey(subjects, end_s, setup.settings, setup.topology))
-    return fleet_figures(with_diagnosis(figures, diagnosis)) | fleet_fields(diagnosis)
+    return diagnosed(figures, diagnosis)
 
 
 def _passed_to(take: Callable[[Series], None], pieces: Iterable[Series]) -> Iterator[Series]:
@@ -68,20 +64,23 @@ def _passed_to(take: Callable[[Series], None], pieces: Iterable[Series]) -> Iter
 
 
 def _subject(
-    device: Device,
-    figures: Figures,
+    figures: DeviceFigures,
     summary: Summary,
     observations: list[Observation] | None,
     thresholds: Thresholds,
 ) -> Subject:
     """In a report, the present is the device's last reading."""
     last_s = max(part.last_s for part in summary.values())
-    seen = Seen(min(p.first_s for p in summary.values()), last_s, figures["resolution_s"] or 0.0)
+    seen = Seen(
+        min(p.first_s for p in summary.values()), last_s, figures.period.resolution_s or 0.0
+    )
     now = {name: part.last_value for name, part in summary.items() if part.holds_until(last_s)}
     past = (
-        digest(device.id, observations, (), thresholds.of(channels.DIE)) if observations else None
+        digest(figures.device.id, observations, (), thresholds.of(channels.DIE))
+        if observations
+        else None
     )
-    return subject_of(device, figures, seen, past, now)
+    return subject_of(figures, seen, past, now)
 
 
 def _thresholds(

@@ -16,10 +16,11 @@ const PAGE_SIZE = 25;
 const TOOLS_FROM = 9;
 const SHOWS = [
   ["all", "All"],
+  ["critical", "Critical"],
   ["attention", "Need attention"],
-  ["debt", "Ran hot"],
+  ["unknown", "Unknown"],
+  ["warm", "Warm"],
   ["cooling", "Cooling down"],
-  ["silent", "Not reporting"],
   ["hosts", "Hosts"],
 ];
 const ORDERS = [
@@ -65,16 +66,25 @@ export function attentionView() {
   return { title: "Attention", element: h("div", heading, lead.element, tools, list), refresh };
 }
 
-function headline({ all, attention = 0, debt = 0, silent = 0 }, kinds, state) {
-  let title = `${number(attention)} of ${count(all, "GPU")} ${attention === 1 ? "needs" : "need"} attention`;
-  if (!attention) title = silent === all ? "No GPU is reporting now" : "No GPU needs attention";
+function headline({ all, gpus, silent, critical = 0, attention = 0, unknown = 0, warm = 0 }, kinds, state) {
+  const noun = gpus === all ? "GPU" : gpus ? "device" : "host";
+  const are = (n) => `${number(n)} ${n === 1 ? "is" : "are"}`;
+  const need = (n) => `${n === 1 ? "needs" : "need"} attention`;
+  const ofAll = (n) => `${number(n)} of ${count(all, noun)}`;
+  let title = `No ${noun} needs attention`;
+  if (critical) title = `${ofAll(critical)} ${critical === 1 ? "is" : "are"} critical now`;
+  else if (attention) title = `${ofAll(attention)} ${need(attention)}`;
+  else if (silent === all) title = `No ${noun} is reporting now`;
+  else if (unknown) title = `The state of ${ofAll(unknown)} is unknown`;
   const found = kinds.map(([kind, n]) => `${words(kind).toLowerCase()} on ${number(n)}`).join(", ");
   const notes = [
+    critical > 0 && attention > 0 && `${number(attention)} more ${need(attention)}.`,
     found && sentence(found),
-    debt > 0 && `${number(debt)} ${attention ? "more " : ""}ran above threshold in the ${windowWords(state)}.`,
-    silent > 0 && silent < all && `${number(silent)} ${silent === 1 ? "is" : "are"} not reporting.`,
+    warm > 0 && `${number(warm)} ${critical || attention ? "more " : ""}ran above threshold in the ${windowWords(state)}.`,
+    silent > 0 && silent < all && `${are(silent)} not reporting.`,
+    unknown > silent && "Some have not been assessed yet.",
     all > 0 && silent === all && "This is stored history.",
-    !attention && !debt && !silent && `All ${number(all)} stayed within their thresholds in the ${windowWords(state)}.`,
+    !(critical || attention || unknown || warm) && `All ${number(all)} stayed within their thresholds in the ${windowWords(state)}.`,
   ];
   return [h("h1", title), h("p.soft", notes.filter(Boolean).join(" "))];
 }
@@ -115,7 +125,7 @@ function leadCard() {
     );
     fill(
       story,
-      h("div", h("dt", row.level === "fine" ? "The warmest" : "Why"), h("dd", row.reason)),
+      h("div", h("dt", row.level === "ok" ? "The warmest" : "Why"), h("dd", row.reason)),
       h("div", h("dt", "What was done"), h("dd", doneWords(row, state.at_s, true) ?? "Nothing in the last 7 days.")),
       row.next_step && h("div", h("dt", "What to do"), h("dd", prose(row.next_step))),
     );
@@ -147,6 +157,6 @@ function deviceRow(row, peaks, state) {
     cell("past", strip(peaks, row.threshold_c)),
     cell("above", h("b", { class: row.debt_minutes ? null : "soft" }, amount(row.debt_minutes, "min")),
       row.debt_threshold_c != null && h("small", above)),
-    cell("why", h("p", row.kinds.length > 0 && badges(row), row.reason), done && h("p.done", done)),
+    cell("why", h("p", (row.kinds.length > 0 || row.level === "critical") && badges(row), row.reason), done && h("p.done", done)),
   );
 }

@@ -7,7 +7,7 @@ import { fill, h } from "./dom.js";
 import { coverageTable, cyclesCard, findingList, headlineFigures, sensorTable } from "./facts.js";
 import { DAY_S, amount, celsius, moment, number, place } from "./format.js";
 import { historyPanel } from "./history.js";
-import { badges, card, empty, figure, table } from "./parts.js";
+import { card, empty, figure, table, verdictLine } from "./parts.js";
 import { doneWords, lastRead, nowValue, periodWords } from "./story.js";
 import { actionList } from "./timeline.js";
 import { exposureCard, linksCard, resistanceCard } from "./trends.js";
@@ -95,7 +95,8 @@ function summaryCard({ row, figures }, period, state) {
       figure("Now", nowValue(row), row.silent ? lastRead(row) : beside.filter(Boolean).join(", ")),
       headlineFigures(row, period, periodWords(row, state))),
     h(".findings",
-      figures.findings.length ? findingList(figures.findings, true, recordHere) : h("p", badges(row), row.reason),
+      verdictLine(row),
+      figures.findings.length > 0 && findingList(figures.findings, true, recordHere),
       done && h("article.finding", h("h3", "What was done"), h("p", done))),
   );
 }

@@ -38,7 +38,7 @@ export function maintenanceView() {
 function dueTable(due) {
   const when = (job) => {
     if (job.evidence) return h("span.badge.attention", "Now");
-    return job.overdue ? h("span.badge.debt", "Overdue") : moment(job.due_s, "year day");
+    return job.overdue ? h("span.badge.warm", "Overdue") : moment(job.due_s, "year day");
   };
   const record = (job) =>
     job.host != null && h("button.quiet", { onclick: () => recordMaintenance({ host: job.host, job: job.job }) }, "Record…");

@@ -4,10 +4,11 @@ import { h } from "./dom.js";
 import { words } from "./format.js";
 
 const LEVEL_WORDS = {
+  critical: "Critical",
   attention: "Needs attention",
-  debt: "Ran hot",
-  silent: "Not reporting",
-  fine: "Fine",
+  unknown: "Unknown",
+  warm: "Warm",
+  ok: "OK",
 };
 
 /** Each level has a shape of its own, so that colour is never the only sign. */
@@ -17,9 +18,13 @@ export function mark(level) {
 
 export function badges(row) {
   const kinds = row.kinds.filter((kind, place) => place === 0 || kind !== "maintenance_due");
-  if (kinds.length) return kinds.map((kind) => h("span.badge.attention", words(kind)));
-  return h(`span.badge.${row.level}`, LEVEL_WORDS[row.level]);
+  const found = kinds.map((kind) => h("span.badge.attention", words(kind)));
+  return row.level === "attention" ? found : [h(`span.badge.${row.level}`, LEVEL_WORDS[row.level]), ...found];
 }
+
+/** The verdict's sentence, unless the findings that follow it say the same. */
+export const verdictLine = (row) =>
+  row.level !== "attention" && h("p.verdict", h(`span.badge.${row.level}`, LEVEL_WORDS[row.level]), row.reason);
 
 export function card(title, note, ...content) {
   const head = h("header", h("h2", title), note && h("p.soft", note));

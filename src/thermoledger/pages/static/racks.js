@@ -65,7 +65,7 @@ function deviceCell(device, value, scale) {
   return h(
     `a.gpu.${shade(value, scale.edges, scale.ramp)}`,
     { href: deviceAddress(device.id), title: label, "aria-label": `${label}; shown: ${text}` },
-    device.level === "attention" && mark("attention"),
+    ["critical", "attention"].includes(device.level) && mark(device.level),
     h("small", device.index),
     h("span", text, value != null && h("small.unit", scale.unit)),
   );

@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import { cyclesCard, findingList, headlineFigures, modelWords, sensorTable } from "./facts.js";
 import { amount, celsius, count, duration, level, moment, number, place, words } from "./format.js";
 import { heatmap, peakKey } from "./heat.js";
-import { badges, card, mark, sentence, table } from "./parts.js";
+import { card, mark, sentence, table, verdictLine } from "./parts.js";
 
 const data = JSON.parse(document.getElementById("data").textContent);
 const page = document.getElementById("view");
@@ -13,13 +13,16 @@ const places = new Map(data.plotted.map(({ row }, index) => [row.id, index]));
 const name = (row) => (places.has(row.id) ? h("a.name", { href: `#device-${places.get(row.id)}` }, row.label) : row.label);
 
 function heading() {
-  const gpus = data.rows.slice(0, data.gpu_count || undefined);
-  const [attention, debt] = ["attention", "debt"].map((each) => gpus.filter((row) => row.level === each).length);
-  const all = count(gpus.length, data.gpu_count ? "GPU" : "host");
-  const share = (part) => (gpus.length === 1 ? gpus[0].label : `${number(part)} of ${all}`);
-  let title = gpus.some((row) => row.debt_minutes != null) ? `${all} stayed within threshold` : `A snapshot of ${all}`;
-  if (debt) title = `${share(debt)} ran above threshold`;
+  const hasGpus = data.rows.some((row) => row.kind === "gpu");
+  const rows = data.rows.filter((row) => !hasGpus || row.kind === "gpu" || !["ok", "unknown"].includes(row.level));
+  const [critical, attention, unknown, warm] = ["critical", "attention", "unknown", "warm"].map((each) => rows.filter((row) => row.level === each).length);
+  const all = count(rows.length, !hasGpus ? "host" : rows.every((row) => row.kind === "gpu") ? "GPU" : "device");
+  const share = (part) => (rows.length === 1 ? rows[0].label : `${number(part)} of ${all}`);
+  let title = rows.some((row) => row.debt_minutes != null) ? `${all} stayed within threshold` : `A snapshot of ${all}`;
+  if (unknown) title = `${share(unknown)} gave no temperature`;
+  if (warm) title = `${share(warm)} ran above threshold`;
   if (attention) title = `${share(attention)} ${attention === 1 ? "needs" : "need"} attention`;
+  if (critical) title = `${share(critical)} throttled or reached a limit`;
   const when = `${moment(data.first_s, "year day time")} to ${moment(data.last_s, "year day time zone")}`;
   const period = `${duration(data.last_s - data.first_s)}${data.dated ? `, from ${when}` : " with no dates"}`;
   return h("header.heading", h("p.kicker", data.title), h("h1", title), h("p.soft", `${period}. Read from ${data.inputs.join(", ")}.`));
@@ -55,7 +58,7 @@ function addDevice({ row, figures, chart }, index) {
       h("section.card.summary", { "data-level": row.level },
         h("header", h("h2", row.label), h("p.soft", identity)),
         h("dl.figures", headlineFigures(row, figures, `of ${duration(figures.covered_s)}`)),
-        h(".findings", figures.findings.length ? findingList(figures.findings, data.dated) : h("p", badges(row), row.reason)),
+        h(".findings", verdictLine(row), figures.findings.length > 0 && findingList(figures.findings, data.dated)),
         bands.element),
       h(".pairs", card("Sensors", null, sensorTable(figures), "model_reason" in figures && modelWords(figures)), cycles.element)),
   );

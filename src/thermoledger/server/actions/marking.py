@@ -47,7 +47,7 @@ class Keeper:
         paused = cluster_log.paused(database)
         if cluster_log.EVERYWHERE in paused:
             paused = {node.name for node in nodes}
-        gpus = [figures for kind, figures in fleet.all_figures(time.time()) if kind == "gpu"]
+        gpus = [each for each in fleet.all_figures(time.time()) if each.device.kind == "gpu"]
         plan = self._planner.plan(nodes, gpus, paused, time.time())
         self._events, self._failures = [], []
         self._carry_out(plan, {node.name: node for node in nodes})

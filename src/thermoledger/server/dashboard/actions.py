@@ -8,7 +8,7 @@ import msgspec
 from fastapi import FastAPI, Query, Response
 
 from thermoledger.model.events import Event
-from thermoledger.pages import attention
+from thermoledger.model.words import device_label
 from thermoledger.pages.actions import KINDS, TRAFFIC, Action, actions_of, traffic_of
 from thermoledger.pages.done import FRESH_TRAFFIC_S, MAX_EVENTS
 from thermoledger.server.context import Context
@@ -35,7 +35,7 @@ def install(app: FastAPI, context: Context) -> None:
         with context.ledger.database.reading() as connection:
 
             def find(kinds: Sequence[str], since_s: float, limit: int) -> list[Event]:
-                host = figures["host"] if figures else None
+                host = figures.device.host if figures else None
                 return events.find(
                     connection,
                     since_s=since_s,
@@ -77,9 +77,9 @@ def _named(context: Context, item: Action | dict[str, Any], now_s: float) -> dic
     device_ids = fields.pop("device_ids")
     for key in device_ids:
         if key in fields.get("reason", "") and (named := context.fleet.figures(key, now_s)):
-            fields["reason"] = fields["reason"].replace(key, attention.label(named))
+            fields["reason"] = fields["reason"].replace(key, device_label(named.device))
     figures = context.fleet.figures(device_ids[0], now_s) if device_ids else None
     if figures and len(device_ids) == 1:
-        return fields | {"id": figures["id"], "label": attention.label(figures)}
+        return fields | {"id": figures.device.id, "label": device_label(figures.device)}
     names = (fields.get(key) for key in ("host", "subject", "backend"))
     return fields | {"id": None, "label": next(filter(None, names), ", ".join(device_ids[:3]))}

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 from fastapi import FastAPI, HTTPException, Query, Response
 
 from thermoledger.ledger.ledger import UnknownDeviceError
-from thermoledger.pages.envelope import Envelope, main_sensor
+from thermoledger.model.sensors import main_sensor
+from thermoledger.pages.envelope import Envelope
 from thermoledger.pages.stored import fill
 from thermoledger.server.context import Context
 from thermoledger.server.responses import json_response
@@ -53,9 +54,9 @@ def install(app: FastAPI, context: Context) -> None:
         now_s = time.time()
         known = {key: f for key in device_ids if (f := context.fleet.figures(key, now_s))}
         lives = {
-            key: (figures["first_seen_s"], figures["last_seen_s"])
+            key: (present.first_seen_s or present.last_seen_s, present.last_seen_s)
             for key, figures in known.items()
-            if figures["last_seen_s"] is not None
+            if (present := figures.present) and present.last_seen_s is not None
         }
         found: dict[str, Any] = {}
         recent = [life for life in lives.values() if life[1] > now_s - span_s]

@@ -6,8 +6,10 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, FastAPI, Query, Response
 
+from thermoledger.control import triage
+from thermoledger.control.figures import DeviceFigures
+from thermoledger.control.figures_json import device_json
 from thermoledger.diagnosis.kinds import KINDS
-from thermoledger.history.figures import Figures
 from thermoledger.ledger.records.cooldowns import load_cooldowns
 from thermoledger.model.devices import host_device
 from thermoledger.pages import attention, places
@@ -24,7 +26,7 @@ MAX_PROBLEMS = 5
 
 Search = Annotated[str, Query(max_length=200)]
 Page = Annotated[int, Query(ge=0)]
-Show = Literal["all", "attention", "debt", "silent", "fine", "cooling", "hosts"]
+Show = Literal["all", "critical", "attention", "unknown", "warm", "ok", "cooling", "hosts"]
 
 
 def install(app: FastAPI, context: Context) -> None:
@@ -36,21 +38,19 @@ def install(app: FastAPI, context: Context) -> None:
     @routes.get("/state")
     def state() -> Response:
         """What every view's frame shows."""
-        members = context.fleet.members()
-        gpu_ids = [member.device.id for member in members if member.device.kind == "gpu"]
-        ids = gpu_ids or [member.device.id for member in members]
         now_s = time.time()
-        latest = (context.fleet.figures(key, now_s) for key in ids)
+        everything = context.fleet.all_figures(now_s)
+        listed = attention.listed(everything)
         return json_response(
             {
                 "at_s": now_s,
-                "reporting": any(figures and figures["now"] for figures in latest),
+                "reporting": any(figures.now for figures in listed),
                 "window_s": context.ledger.settings.window_s,
                 "simulated": getattr(app.state, "simulated", False),
                 "loading": not context.fleet.ready.is_set(),
-                "device_count": len(members),
-                "gpu_count": len(gpu_ids),
-                "only_id": ids[0] if len(ids) == 1 else None,
+                "device_count": len(everything),
+                "gpu_count": sum(each.device.kind == "gpu" for each in listed),
+                "only_id": listed[0].device.id if len(listed) == 1 else None,
                 "problems": _problems(context),
             }
         )
@@ -65,21 +65,22 @@ def install(app: FastAPI, context: Context) -> None:
         size: Annotated[int, Query(ge=1, le=MAX_ROWS)] = 25,
     ) -> Response:
         now_s = time.time()
-        gpus, hosts = _by_kind(context, now_s)
-        cooling = _cooling(context, now_s)
-        levels = [attention.level(figures) for figures in gpus]
-        kinds = Counter(f["findings"][0]["kind"] for f in gpus if f["findings"])
-        chosen = _searched(_shown(gpus, hosts, show, cooling), q)
-        chosen = [figures for figures in chosen if not rack or _rack(figures) == rack]
+        everything, cooling = context.fleet.all_figures(now_s), _cooling(context, now_s)
+        listed = attention.listed(everything)
+        hosts = [each for each in everything if each.device.kind == "host"]
+        kinds = Counter(each.findings[0].kind for each in listed if each.findings)
+        chosen = _searched(hosts if show == "hosts" else _shown(listed, show, cooling), q)
+        chosen = [figures for figures in chosen if not rack or figures.position.rack == rack]
         chosen.sort(key=attention.sort_key(order))
         page = min(page, max(0, len(chosen) - 1) // size)
         return json_response(
             {
-                "counts": {"all": len(gpus), "hosts": len(hosts), "cooling": len(cooling)}
-                | Counter(levels)
-                | {"silent": sum(map(attention.is_silent, gpus))},
+                "counts": {"all": len(listed), "hosts": len(hosts), "cooling": len(cooling)}
+                | {"gpus": len(everything) - len(hosts)}
+                | {"silent": sum(map(triage.is_silent, listed))}
+                | Counter(map(triage.level_of, listed)),
                 "kinds": [(kind, kinds[kind]) for kind in KINDS if kinds[kind]],
-                "racks": sorted(set(filter(None, map(_rack, gpus)))),
+                "racks": sorted({each.position.rack for each in listed if each.position.rack}),
                 "matched": len(chosen),
                 "page": page,
                 "rows": _rows(context, chosen[page * size :][:size], cooling, now_s),
@@ -88,14 +89,14 @@ def install(app: FastAPI, context: Context) -> None:
 
     @routes.get("/places")
     def placed(along: places.Along = "rack", q: Search = "", page: Page = 0) -> Response:
-        gpus, _ = _by_kind(context, time.time())
+        gpus = [f for f in context.fleet.all_figures(time.time()) if f.device.kind == "gpu"]
         groups = places.groups(gpus, along)
         groups = [g for g in groups if any(_searched(s["devices"], q) for s in g["shelves"])]
         page = min(page, max(0, len(groups) - 1) // GROUPS_PER_PAGE)
         shown = groups[page * GROUPS_PER_PAGE :][:GROUPS_PER_PAGE]
         for shelf in (shelf for group in shown for shelf in group["shelves"]):
             shelf["devices"] = [attention.brief(figures) for figures in shelf["devices"]]
-        has_loops = any((figures.get("position") or {}).get("loop") for figures in gpus)
+        has_loops = any(figures.position.loop for figures in gpus)
         paging = {"matched": len(groups), "page": page, "size": GROUPS_PER_PAGE}
         return json_response({"groups": shown, "has_loops": has_loops} | paging)
 
@@ -106,41 +107,24 @@ def install(app: FastAPI, context: Context) -> None:
         if figures is None:
             return json_response({"row": None})
         (row,) = _rows(context, [figures], _cooling(context, now_s), now_s)
-        host_id = host_device(figures["host"]).id
-        has_host = host_id != device_id and context.fleet.figures(host_id, now_s)
+        host_id = host_device(figures.device.host).id
+        has_host = figures.device.kind == "gpu" and context.fleet.figures(host_id, now_s)
         return json_response(
-            {"row": row, "figures": figures, "host_id": host_id if has_host else None}
+            {"row": row, "figures": device_json(figures), "host_id": host_id if has_host else None}
         )
 
     app.include_router(routes)
 
 
-def _by_kind(context: Context, now_s: float) -> tuple[list[Figures], list[Figures]]:
-    everything = context.fleet.all_figures(now_s)
-    gpus = [figures for kind, figures in everything if kind == "gpu"]
-    return gpus, [figures for kind, figures in everything if kind == "host"]
-
-
-def _shown(
-    gpus: list[Figures], hosts: list[Figures], show: Show, cooling: dict[str, Any]
-) -> list[Figures]:
-    if show == "hosts" or not gpus:
-        return hosts
+def _shown(listed: list[DeviceFigures], show: Show, cooling: dict[str, Any]) -> list[DeviceFigures]:
     if show == "cooling":
-        return [figures for figures in gpus if figures["id"] in cooling]
-    if show == "silent":
-        return list(filter(attention.is_silent, gpus))
-    return gpus if show == "all" else [f for f in gpus if attention.level(f) == show]
+        return [figures for figures in listed if figures.device.id in cooling]
+    return listed if show == "all" else [f for f in listed if triage.level_of(f) == show]
 
 
-def _searched(devices: list[Figures], query: str) -> list[Figures]:
+def _searched(devices: list[DeviceFigures], query: str) -> list[DeviceFigures]:
     words = query.casefold().split()
     return [f for f in devices if attention.matches(f, words)] if words else devices
-
-
-def _rack(figures: Figures) -> str | None:
-    rack: str | None = (figures.get("position") or {}).get("rack")
-    return rack
 
 
 def _cooling(context: Context, now_s: float) -> dict[str, Any]:
@@ -152,11 +136,13 @@ def _cooling(context: Context, now_s: float) -> dict[str, Any]:
 
 
 def _rows(
-    context: Context, devices: list[Figures], cooling: dict[str, Any], now_s: float
+    context: Context, devices: list[DeviceFigures], cooling: dict[str, Any], now_s: float
 ) -> list[dict[str, Any]]:
     done = latest_actions(context.ledger.database, devices, now_s)
     return [
-        attention.row(figures) | done[figures["id"]] | {"cooldown": cooling.get(figures["id"])}
+        attention.row(figures)
+        | done[figures.device.id]
+        | {"cooldown": cooling.get(figures.device.id)}
         for figures in devices
     ]
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import FastAPI, HTTPException, Query, Response
 
-from thermoledger.history.figures import fleet_figures
+from thermoledger.control.figures_json import days_json, device_json, devices_json
 from thermoledger.ledger.queries.status import device_days
 from thermoledger.server.context import Context
 from thermoledger.server.responses import json_response
@@ -20,7 +20,8 @@ def install(app: FastAPI, context: Context) -> None:
         """Each GPU and host over the sliding window, worst first, as in `status --json`."""
         now_s = time.time()
         window = {"at_s": now_s, "window_s": context.ledger.settings.window_s}
-        return json_response(window | fleet_figures(context.fleet.all_figures(now_s)))
+        listed = devices_json(context.fleet.all_figures(now_s))
+        return json_response(window | listed | {"skipped_rows": 0})
 
     @app.get("/api/v1/device", tags=["ledger"])
     def device(device_id: DeviceId) -> Response:
@@ -28,9 +29,10 @@ def install(app: FastAPI, context: Context) -> None:
         figures = context.fleet.figures(device_id, time.time())
         if figures is None:
             raise HTTPException(404, f"no device has the id {device_id!r}")
-        return json_response(figures)
+        return json_response(device_json(figures))
 
     @app.get("/api/v1/device/days", tags=["ledger"])
     def days(device_id: DeviceId, count: Annotated[int, Query(ge=1, le=MAX_DAYS)] = 30) -> Response:
         """A device's figures for each of the last `count` UTC days that has readings."""
-        return json_response({"days": device_days(context.ledger, device_id, time.time(), count)})
+        found = device_days(context.ledger, device_id, time.time(), count)
+        return json_response({"days": days_json(found)})

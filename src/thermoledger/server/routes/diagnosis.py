@@ -81,12 +81,12 @@ def install(app: FastAPI, context: Context) -> None:
 def _metrics(context: Context, diagnoser: Diagnoser) -> Iterator[Metric]:
     latest = diagnoser.latest
     devices = [
-        (device_labels(member.figures), diagnoser.devices[member.device.id])
+        (device_labels(member.device), diagnoser.devices[member.device.id])
         for member in context.fleet.members()
         if member.device.id in diagnoser.devices
     ]
     for name, part, field, purpose in _GAUGES:
-        rows = [(own, (found[part] or {}).get(field)) for own, found in devices]
+        rows = [(own, getattr(getattr(found, part), field, None)) for own, found in devices]
         yield gauge(name, purpose, DEVICE_LABELS, rows)
     yield gauge(
         "findings",
@@ -95,7 +95,7 @@ def _metrics(context: Context, diagnoser: Diagnoser) -> Iterator[Metric]:
         [
             ([*own, *what], count)
             for own, found in devices
-            for what, count in Counter((f["kind"], f["cause"]) for f in found["findings"]).items()
+            for what, count in Counter((f.kind, f.cause) for f in found.findings).items()
         ],
     )
     yield gauge(
@@ -103,9 +103,9 @@ def _metrics(context: Context, diagnoser: Diagnoser) -> Iterator[Metric]:
         "An estimate, not a reading: the low and high end of a range",
         (*DEVICE_LABELS, "part", "bound"),
         [
-            ([*own, estimate["part"], bound], estimate[f"{bound}_c"])
+            ([*own, estimate.part, bound], getattr(estimate, f"{bound}_c"))
             for own, found in devices
-            for estimate in found["estimates"]
+            for estimate in found.estimates
             for bound in ("low", "high")
         ],
     )

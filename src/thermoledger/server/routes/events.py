@@ -56,7 +56,7 @@ def install(app: FastAPI, context: Context) -> None:
                 until_s=until_s,
                 kinds=kind or (),
                 device_id=device_id,
-                host=figures["host"] if figures else None,
+                host=figures.device.host if figures else None,
                 limit=limit,
             )
         return json_response({"events": found})

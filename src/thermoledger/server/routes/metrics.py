@@ -7,7 +7,7 @@ from fastapi import FastAPI, Response
 from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from thermoledger.history.figures import Figures
+from thermoledger.model.devices import Device
 from thermoledger.server.context import Context
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -19,7 +19,6 @@ _DEVICE_GAUGES = (
     ("covered_seconds", "covered_s", "Time with readings in the window"),
     ("gap_seconds", "gap_s", "Time between readings that is unknown, in the window"),
     ("resolution_seconds", "resolution_s", "Usual time between readings"),
-    ("reading_age_seconds", "age_s", "Time since the last reading"),
     ("thermal_throttle_seconds", "thermal_throttle_s", "Time throttled for heat in the window"),
     ("power_throttle_seconds", "power_throttle_s", "Time at the power cap in the window"),
 )
@@ -54,8 +53,8 @@ def install(app: FastAPI, context: Context) -> None:
         return Response(generate_latest(Everything()), media_type=CONTENT_TYPE)
 
 
-def device_labels(figures: Figures) -> list[str]:
-    return [figures["id"], figures["host"] or ""]
+def device_labels(device: Device) -> list[str]:
+    return [device.id, device.host or ""]
 
 
 def gauge(
@@ -69,41 +68,48 @@ def gauge(
 
 
 def _device_metrics(context: Context) -> Iterator[Metric]:
-    devices = [(device_labels(d), d) for _, d in context.fleet.all_figures(time.time())]
+    devices = [(device_labels(d.device), d) for d in context.fleet.all_figures(time.time())]
     yield gauge(
         "device_info",
         "What and where a device is",
         (*DEVICE_LABELS, "index", "name"),
         [
-            ([*own, "" if d["index"] is None else str(d["index"]), d["name"] or ""], 1)
+            ([*own, "" if d.device.index is None else str(d.device.index), d.device.name or ""], 1)
             for own, d in devices
         ],
     )
     for name, figure, purpose in _DEVICE_GAUGES:
-        yield gauge(name, purpose, DEVICE_LABELS, [(own, d[figure]) for own, d in devices])
+        yield gauge(
+            name, purpose, DEVICE_LABELS, [(own, getattr(d.period, figure)) for own, d in devices]
+        )
+    ages = [(own, d.present.age_s) for own, d in devices if d.present]
+    yield gauge("reading_age_seconds", "Time since the last reading", DEVICE_LABELS, ages)
     labels = (*DEVICE_LABELS, "sensor")
     yield gauge(
         "temperature_celsius",
         "Latest temperature",
         labels,
-        [([*own, name], d["now"].get(name)) for own, d in devices for name in d["sensors"]],
+        [([*own, name], d.now.get(name)) for own, d in devices for name in d.period.sensors],
     )
-    lifetimes = [(own, d["lifetime"]) for own, d in devices]
-    for gauges, periods in ((_SENSOR_GAUGES, devices), (_LIFETIME_SENSOR_GAUGES, lifetimes)):
-        sensors = [([*own, name], s) for own, p in periods for name, s in p["sensors"].items()]
+    lifetimes = [(own, d.lifetime) for own, d in devices if d.lifetime]
+    windows = [(own, d.period) for own, d in devices]
+    for gauges, periods in ((_SENSOR_GAUGES, windows), (_LIFETIME_SENSOR_GAUGES, lifetimes)):
+        sensors = [([*own, name], s) for own, p in periods for name, s in p.sensors.items()]
         for name, figure, purpose in gauges:
-            yield gauge(name, purpose, labels, [(own, sensor[figure]) for own, sensor in sensors])
+            yield gauge(
+                name, purpose, labels, [(own, getattr(sensor, figure)) for own, sensor in sensors]
+            )
     yield gauge(
         "lifetime_energy_watt_hours",
         "Energy used since monitoring began",
         DEVICE_LABELS,
-        [(own, life["energy_wh"]) for own, life in lifetimes],
+        [(own, life.energy_wh) for own, life in lifetimes],
     )
     yield gauge(
         "lifetime_errors",
         "Link and memory errors since monitoring began, across counter resets",
         (*DEVICE_LABELS, "counter"),
-        [([*own, name], n) for own, life in lifetimes for name, n in life["errors"].items()],
+        [([*own, name], n) for own, life in lifetimes for name, n in life.errors.items()],
     )
 
 

@@ -6,15 +6,18 @@ import time
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-import msgspec
-
 from thermoledger.diagnosis.daily.digest import Digest
 from thermoledger.diagnosis.daily.observation import Observation
 from thermoledger.diagnosis.drift.latency import LatencyDrift
-from thermoledger.diagnosis.fleet import Compared, FleetDiagnosis, compare, diagnose
+from thermoledger.diagnosis.fleet import (
+    Compared,
+    DeviceDiagnosis,
+    FleetDiagnosis,
+    compare,
+    diagnose,
+)
 from thermoledger.diagnosis.survey import Subject, Survey
 from thermoledger.diagnosis.upkeep.maintenance import Job
-from thermoledger.history.figures import Figures
 from thermoledger.ledger.diagnosis import fleet as diagnosis
 from thermoledger.ledger.diagnosis.days import observe_again, stored_observations, unobserved_days
 from thermoledger.ledger.diagnosis.inputs import diagnosis_setup, subject_of
@@ -39,9 +42,9 @@ _STORED_SLOWDOWNS_S = 3600.0
 
 class Diagnoser:
     def __init__(self, context: Context) -> None:
-        self.devices: dict[str, Figures] = {}  # each one's diagnosis, as it is added to its figures
+        self.devices: dict[str, DeviceDiagnosis] = {}
         self.latest = FleetDiagnosis({}, [], [], [])  # the rest
-        context.fleet.annotate("diagnosis", self.devices)
+        context.fleet.diagnoses = self.devices
         self._context = context
         self._ledger = context.ledger
         self._setup = diagnosis_setup(context.settings)
@@ -153,7 +156,7 @@ class Diagnoser:
         # One device at a time, so that a large fleet's figures are never held twice.
         while found.devices:
             key, device = found.devices.popitem()
-            self.devices[key] = msgspec.to_builtins(device)
+            self.devices[key] = device
         self.latest = found
 
     def _subjects(self, now_s: float) -> list[Subject]:
@@ -167,10 +170,10 @@ class Diagnoser:
         fleet, subjects = self._context.fleet, []
         for member in fleet.members():
             key = member.device.id
-            figures = fleet.figures(key, now_s) or member.figures
+            figures = fleet.figures(key, now_s) or member
             if seen := diagnosis.seen_in(figures, now_s, listening and key in self._sampled):
                 digest = self._digests.get(key)
-                subjects.append(subject_of(member.device, figures, seen, digest, figures["now"]))
+                subjects.append(subject_of(figures, seen, digest, figures.now))
         return subjects
 
     def _find_slowdowns(self, now_s: float) -> None:

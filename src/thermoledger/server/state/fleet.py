@@ -6,11 +6,12 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
 
-from thermoledger.history.figures import Figures, device_figures
-from thermoledger.history.periods import Period
+from msgspec.structs import replace
+
+from thermoledger.control.figures import DeviceFigures, Present
+from thermoledger.diagnosis.fleet import DeviceDiagnosis
+from thermoledger.history.figures import PeriodFigures
 from thermoledger.ledger.ledger import Ledger
 from thermoledger.ledger.queries.status import device_status
 from thermoledger.ledger.recording.recorder import Recorder
@@ -25,13 +26,6 @@ _MOST_CPU_SHARE = 0.25
 _WANTED_ROUND_S = 120.0
 _NEW_DEVICE_CPU_SHARE = 0.4
 _NEW_DEVICES_AT_ONCE = 64
-_NEVER_READ: Figures = {"last_seen_s": None, "age_s": None, "now": {}}
-
-
-@dataclass(frozen=True, slots=True)
-class Member:
-    device: Device
-    figures: Figures  # as of the last refresh
 
 
 class Fleet:
@@ -39,9 +33,9 @@ class Fleet:
         self.ready = threading.Event()  # set after the first round
         self._ledger = ledger
         self._recorder = recorder
-        self._members: dict[str, Member] = {}
-        self._unworked: dict[str, Member] = {}  # those whose first turn has yet to come
-        self._annotations: dict[str, Mapping[str, Mapping[str, Any]]] = {}
+        self._members: dict[str, DeviceFigures] = {}
+        self._unworked: dict[str, DeviceFigures] = {}  # those whose first turn has yet to come
+        self.diagnoses: Mapping[str, DeviceDiagnosis] = {}
         self._heard: dict[str, Reading] = {}  # the latest that other servers have read
         self._refreshed: set[str] = set()
         self._leads_until_s = 0.0 if ledger.database.shared else math.inf
@@ -61,23 +55,18 @@ class Fleet:
             return own is not None and own.time_s >= heard.time_s - (heard.resolution_s or 0.0)
         return own is not None or self.is_leader
 
-    def annotate(self, owner: str, by_device: Mapping[str, Mapping[str, Any]]) -> None:
-        """Fields to add to each device's figures, in place of the owner's earlier ones."""
-        self._annotations = self._annotations | {owner: by_device}
-
-    def members(self) -> list[Member]:
+    def members(self) -> list[DeviceFigures]:
         return list(self._members.values())
 
-    def all_figures(self, now_s: float) -> list[tuple[str, Figures]]:
-        """Each device's kind and figures."""
-        return [(member.device.kind, self._current(member, now_s)) for member in self.members()]
+    def all_figures(self, now_s: float) -> list[DeviceFigures]:
+        return [self._current(member, now_s) for member in self.members()]
 
-    def placeable_figures(self, now_s: float) -> list[tuple[str, Figures]]:
+    def placeable_figures(self, now_s: float) -> list[DeviceFigures]:
         """Also of devices whose history is still being read: their present, with no history."""
         members = (self._unworked | self._members).values()
-        return [(member.device.kind, self._current(member, now_s)) for member in members]
+        return [self._current(member, now_s) for member in members]
 
-    def figures(self, device_id: str, now_s: float) -> Figures | None:
+    def figures(self, device_id: str, now_s: float) -> DeviceFigures | None:
         member = self._members.get(device_id)
         return self._current(member, now_s) if member else None
 
@@ -95,7 +84,7 @@ class Fleet:
             is_new = device.id not in self._members
             started_s = time.thread_time()
             figures = device_status(self._ledger, device.id, time.time())
-            self._members[device.id] = Member(device, figures)
+            self._members[device.id] = figures
             self._refreshed.add(device.id)
             cost_s = time.thread_time() - started_s
             share = min(
@@ -126,9 +115,8 @@ class Fleet:
                 self._note_unworked(new)
 
     def _note_unworked(self, devices: Iterable[Device]) -> None:
-        blank = Period({}), self._ledger.thresholds
         self._unworked = self._unworked | {
-            device.id: Member(device, device_figures(device, *blank) | _NEVER_READ)
+            device.id: DeviceFigures(device, PeriodFigures(), Present())
             for device in devices
             if device.id not in self._members
         }
@@ -143,29 +131,29 @@ class Fleet:
                 reading.values = earlier.values | reading.values
             self._heard[reading.device.id] = reading
 
-    def adopt(self, theirs: Iterable[tuple[Device, Figures]]) -> None:
-        for device, figures in theirs:
-            if device.id not in self._members or not self.is_mine(device.id):
-                self._members[device.id] = Member(device, figures)
+    def adopt(self, theirs: Iterable[DeviceFigures]) -> None:
+        for figures in theirs:
+            if figures.device.id not in self._members or not self.is_mine(figures.device.id):
+                self._members[figures.device.id] = figures
 
-    def take_refreshed(self) -> dict[str, tuple[Device, Figures]]:
+    def take_refreshed(self) -> dict[str, DeviceFigures]:
         """What this server has worked out since it was last asked."""
         members = [self._members[self._refreshed.pop()] for _ in range(len(self._refreshed))]
-        return {member.device.id: (member.device, member.figures) for member in members}
+        return {member.device.id: member for member in members}
 
-    def _current(self, member: Member, now_s: float) -> Figures:
-        figures = member.figures.copy()
-        if latest := self.latest(member.device.id):
-            figures["last_seen_s"] = latest.time_s
-            figures["now"] = {
+    def _current(self, member: DeviceFigures, now_s: float) -> DeviceFigures:
+        device, present = member.device, replace(member.present or Present())
+        if latest := self.latest(device.id):
+            present.last_seen_s = latest.time_s
+            present.now = {
                 channel: value
                 for channel, value in latest.values.items()
                 if channels.kind(channel) != "counter"
             }
-        if figures["last_seen_s"] is not None:
-            figures["age_s"] = round(max(0.0, now_s - figures["last_seen_s"]), 3)
-            if figures["age_s"] > gap_limit_s(figures["resolution_s"] or 0.0):
-                figures["now"] = {}
-        for by_device in self._annotations.values():
-            figures.update(by_device.get(member.device.id, ()))
-        return figures
+        if present.last_seen_s is not None:
+            present.age_s = round(max(0.0, now_s - present.last_seen_s), 3)
+            if present.age_s > gap_limit_s(member.period.resolution_s or 0.0):
+                present.last, present.now = present.now or present.last, {}
+        diagnosis = self.diagnoses.get(device.id)
+        assessed = present.figures_at_s is not None and (device.kind == "host" or bool(diagnosis))
+        return DeviceFigures(device, member.period, present, member.lifetime, diagnosis, assessed)

@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator
 
 from fastapi import FastAPI
 
+from thermoledger.control.figures import DeviceFigures
 from thermoledger.control.sharing import share_of
 from thermoledger.model.events import Event
 from thermoledger.model.readings import Reading
@@ -125,7 +126,9 @@ class _Exchange:
     def run(self) -> None:
         database, fleet = self._context.ledger.database, self._context.fleet
         with database.reading() as connection:
-            theirs, since_s = shared_figures.from_others(connection, self._name, self._since_s)
+            theirs, since_s = shared_figures.from_others(
+                connection, self._name, self._since_s, DeviceFigures
+            )
             positions = journal.positions(connection)
             for writer in positions.keys() - {self._name}:
                 after = self._positions.get(writer, positions[writer] - 1)

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from thermoledger.control.cooldown.planner import Cooldown, apply_shares
+from thermoledger.control.figures import DeviceFigures
 from thermoledger.control.placement.heat import DeviceHeat
 from thermoledger.control.placement.ranking import Ranked, assess
 from thermoledger.control.placement.settings import PlacementSettings
-from thermoledger.history.figures import Figures
 from thermoledger.ledger.queries.placement_input import HeatReader
 
 # An assessment is reused for this many times as long as it took, so a small fleet's is always new.
@@ -27,7 +27,7 @@ class Assessment:
 class PlacementBoard:
     def __init__(
         self,
-        all_figures: Callable[[float], Iterable[tuple[str, Figures]]],
+        all_figures: Callable[[float], Iterable[DeviceFigures]],
         settings: PlacementSettings,
     ) -> None:
         self.settings = settings
@@ -66,9 +66,9 @@ class PlacementBoard:
 
     def _assess(self, now_s: float) -> Assessment:
         devices = {
-            figures["id"]: self._reader.read(figures)
-            for kind, figures in self._all_figures(now_s)
-            if kind == "gpu"
+            figures.device.id: self._reader.read(figures)
+            for figures in self._all_figures(now_s)
+            if figures.device.kind == "gpu"
         }
         apply_shares(self.cooldowns, devices, now_s)
         ranked = assess(list(devices.values()), self.settings)

@@ -1,0 +1,27 @@
+"""Devices and durations as people read them."""
+
+from thermoledger.model.devices import Device
+
+_SHORT_UUID_LENGTH = len("GPU-12345678")
+# A unit, its length, and the duration from which it is used.
+_UNITS = (("d", 86400, 3 * 86400), ("h", 3600, 7200), ("min", 60, 120))
+
+
+def device_label(device: Device) -> str:
+    """A short name that says where to look, and that every command and route accepts."""
+    if device.kind == "host":
+        return device.host or "host"
+    if device.host and device.index is not None:
+        return slot_name(device.host, device.index)
+    return device.id[:_SHORT_UUID_LENGTH] if device.id.startswith("GPU-") else device.id
+
+
+def slot_name(host: str, index: int) -> str:
+    return f"{host}/gpu{index}"
+
+
+def duration(seconds: float) -> str:
+    for unit, unit_s, from_s in _UNITS:
+        if seconds >= from_s:
+            return f"{seconds / unit_s:.1f}".removesuffix(".0") + f" {unit}"
+    return "under 1 s" if 0 < seconds <= 0.5 else f"{seconds:.0f} s"
