@@ -162,7 +162,7 @@ def test_the_charts_server_finds_exporters_and_marks_beside_another_owner(api, t
         assert taints == [*before[0][1], own]
         (condition,) = [each for each in conditions if each["type"] == "ThermalAttention"]
         assert (condition["status"], condition["reason"]) == ("True", "Missing")
-        assert condition["message"].startswith("GPU 1: It has sent no reading")
+        assert condition["message"].startswith("n1/gpu1: It has sent no reading")
         assert state(api, "n2")[0] == {"team": "a", "thermoledger/debt-hours": "0"}
 
         die_c["n3"] = [None, 50]  # the cap is two, so this displaces mere debt

@@ -50,7 +50,7 @@ def test_marks_come_and_go_beside_another_owners_drain(slurm, tmp_path, capsys):
         hosts.die_c |= {"n1": [50, None], "n2": [90, 50], "n4": [50, None]}
         first_reason = eventually(lambda: slurm.node("n1")["reason"])
         assert first_reason.startswith("thermoledger missing until 20")
-        assert "GPU 1: It has sent no reading" in first_reason
+        assert "n1/gpu1: It has sent no reading" in first_reason
         eventually(lambda: slurm.node("n2")["weight"] > 10)
         assert slurm.node("n2")["comment"].startswith("rack 7 [thermoledger weight 10+")
 

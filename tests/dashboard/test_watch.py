@@ -55,7 +55,7 @@ def test_it_follows_the_ledger_and_gives_the_terminal_back(tmp_path):
     ):
         eventually(lambda: shows(b"No readings yet"), 120)
         add(ledger, "spark", 0, 80, time.time())
-        eventually(lambda: shows(b"spent 60 minutes above"))
+        eventually(lambda: shows(b"spent 60 min above"))
         process.send_signal(signal.SIGINT)
         eventually(lambda: shows(b"\x1b[?1049l"))
         assert process.wait(60) == 0
