@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from thermoledger.control.figures import DeviceFigures, Present
 from thermoledger.control.placement.heat import DeviceHeat
 from thermoledger.diagnosis.fleet import DeviceDiagnosis
-from thermoledger.diagnosis.settings import DiagnosisSettings
 from thermoledger.diagnosis.thermal.fit import NotIdentifiable, fit_model
 from thermoledger.diagnosis.thermal.grid import make_grid
 from thermoledger.diagnosis.upkeep.fatigue import Usage, fatigue_of
@@ -31,7 +30,7 @@ POWER_GAIN_ERROR = 0.05  # each power meter is off by up to this much
 SUMMARISE_S = 60
 FIRST_FIT_S = 600
 FIT_S = 1800
-_PACKAGE, _DIAGNOSIS = package_of(None, PACKAGES), DiagnosisSettings()
+_PACKAGE = package_of(None, PACKAGES)
 
 
 class _Record:
@@ -76,7 +75,7 @@ class _Record:
             above_s = heat.levels.seconds_above(Thresholds().of(channels.DIE))
             life = Usage(self._summary[channels.DIE].covered_s, heat.package_cycles.totals()[1])
             self._figures.period.debt_minutes = self.gpu.debt_minutes + above_s / 60
-            self._diagnosis.fatigue, _ = fatigue_of(_PACKAGE, life, life, _DIAGNOSIS)
+            self._diagnosis.fatigue = fatigue_of(_PACKAGE, life, life)
 
     def fit(self) -> None:
         first = max(0, self._delivered - FIT_S // self._interval_s)
