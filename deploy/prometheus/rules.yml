@@ -19,18 +19,18 @@ groups:
   - name: thermoledger-findings
     rules:
       - alert: ThermoledgerFinding
-        expr: max by (id, host, kind, cause) (thermoledger_findings{kind=~"missing|stuck_slow"})
+        expr: max by (id, host, kind, cause) (thermoledger_findings{severity="critical"})
         for: 2m
         labels: {severity: critical}
         annotations: &finding
           summary: '{{ $labels.id }} on {{ $labels.host }}: {{ $labels.kind }} ({{ $labels.cause }})'
       - alert: ThermoledgerFinding
-        expr: max by (id, host, kind, cause) (thermoledger_findings{kind!~"missing|stuck_slow|fatigue_budget|maintenance_due"})
+        expr: max by (id, host, kind, cause) (thermoledger_findings{severity="warning"})
         for: 15m
         labels: {severity: warning}
         annotations: *finding
       - alert: ThermoledgerFinding
-        expr: max by (id, host, kind, cause) (thermoledger_findings{kind=~"fatigue_budget|maintenance_due"})
+        expr: max by (id, host, kind, cause) (thermoledger_findings{severity="info"})
         for: 15m
         labels: {severity: info}
         annotations: *finding

@@ -37,11 +37,11 @@ tests:
   - name: findings fire by severity, and resolve
     interval: 1m
     input_series:
-      - series: 'thermoledger_findings{id="a",host="n1",kind="missing",cause="device"}'
+      - series: 'thermoledger_findings{id="a",host="n1",kind="missing",cause="device",severity="critical"}'
         values: 1x20 stale
-      - series: 'thermoledger_findings{id="a",host="n1",kind="hot_peer",cause="device"}'
+      - series: 'thermoledger_findings{id="a",host="n1",kind="hot_peer",cause="device",severity="warning"}'
         values: 1x20 stale
-      - series: 'thermoledger_findings{id="a",host="n1",kind="maintenance_due",cause="dust"}'
+      - series: 'thermoledger_findings{id="a",host="n1",kind="maintenance_due",cause="dust",severity="info"}'
         values: 1x20 stale
     alert_rule_test:
       - {eval_time: 1m, alertname: ThermoledgerFinding, exp_alerts: []}

@@ -99,12 +99,12 @@ def test_every_rule_passes_promtool():
 
 
 def test_the_rules_and_the_server_agree_on_each_findings_severity():
-    for kind, row in FINDING_KINDS.items():
+    for row in FINDING_KINDS.values():
         severities = [
             rule["labels"]["severity"]
             for rule in rules()
-            if (found := re.search(r'kind([=!])~"(.*)"', rule["expr"]))
-            and bool(re.fullmatch(found[2], kind)) == (found[1] == "=")
+            if (found := re.search(r'findings\{severity="(.*)"', rule["expr"]))
+            and found[1] == row.severity
         ]
         assert severities == [row.severity]
 

@@ -190,8 +190,11 @@ def test_the_server_shows_findings_and_takes_maintenance(state_dir):
         eventually(lambda: served(client) == FOUND)
         families = text_string_to_metric_families(client.get("/metrics").text)
         samples = {family.name: family.samples for family in families}
-        kinds = {(s.labels["id"], s.labels["kind"]) for s in samples["thermoledger_findings"]}
-        assert (DRYING, "cooling_drift") in kinds
+        kinds = {
+            (s.labels["id"], s.labels["kind"], s.labels["severity"])
+            for s in samples["thermoledger_findings"]
+        }
+        assert (DRYING, "cooling_drift", "warning") in kinds
         assert len(samples["thermoledger_resistance_kelvin_per_watt"]) == len(IDS)
         assert client.get("/api/v1/diagnosis").json()["gradients"][0]["name"] == "r1"
         assert client.get("/api/v1/maintenance").json()["due"][0]["evidence"]

@@ -1,6 +1,6 @@
 """Diagnosis of the ledger's devices, for `status`, `explain` and the server."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 
 import msgspec
 
@@ -115,10 +115,13 @@ def note_sampled(ledger: Ledger, device_ids: set[str]) -> None:
         documents.put(connection, _SAMPLED, [Document(key, 0.0, True) for key in device_ids])
 
 
-def find_slowdowns(ledger: Ledger, now_s: float, threshold: float) -> list[LatencyDrift]:
+def find_slowdowns(
+    ledger: Ledger, now_s: float, threshold: float, open_ids: Set[str]
+) -> tuple[list[LatencyDrift], int]:
+    """The backends that have slowed down, and how many events were read to find them."""
     with ledger.database.reading() as connection:
         reported = events.find(connection, since_s=now_s - LOOKBACK_S, kinds=["latency"])
-    return latency_drifts(reported, now_s, threshold)
+    return latency_drifts(reported, now_s, threshold, open_ids), len(reported)
 
 
 def store_slowdowns(ledger: Ledger, now_s: float, drifts: list[LatencyDrift]) -> None:

@@ -8,6 +8,7 @@ from fastapi import FastAPI, HTTPException, Request, Response
 from prometheus_client import Metric
 from starlette.concurrency import run_in_threadpool
 
+from thermoledger.diagnosis.kinds import FINDING_KINDS
 from thermoledger.diagnosis.upkeep.maintenance import Job
 from thermoledger.ledger.diagnosis.history import Past, past_of
 from thermoledger.ledger.records import maintenance
@@ -20,9 +21,8 @@ from thermoledger.server.responses import (
 )
 from thermoledger.server.routes.devices import DeviceId
 from thermoledger.server.routes.metrics import DEVICE_LABELS, device_labels, gauge
-from thermoledger.server.state.diagnosis_jobs import Diagnoser
+from thermoledger.server.state.diagnosis_jobs import CHECK_PERIOD_S, DIGEST_PERIOD_S, Diagnoser
 
-_TICK_S = 1.0
 # A metric's name, the part and field of a diagnosis behind it, and its help.
 _GAUGES = (
     ("resistance_kelvin_per_watt", "model", "resistance_k_per_w", "Fitted thermal resistance"),
@@ -40,8 +40,8 @@ _GAUGES = (
 
 def install(app: FastAPI, context: Context) -> None:
     diagnoser, ledger = Diagnoser(context), context.ledger
-    context.jobs.every(_TICK_S, "observation", diagnoser.observe)
-    context.jobs.every(_TICK_S, "diagnosis", diagnoser.diagnose_when_due)
+    context.jobs.every(DIGEST_PERIOD_S, "observation", diagnoser.digest)
+    context.jobs.every(CHECK_PERIOD_S, "diagnosis", diagnoser.diagnose_when_due)
     context.metrics.append(lambda: _metrics(context, diagnoser))
 
     @app.get("/api/v1/diagnosis", tags=["diagnosis"])
@@ -53,7 +53,7 @@ def install(app: FastAPI, context: Context) -> None:
     @app.get("/api/v1/diagnosis/device", tags=["diagnosis"], responses=documented_answer(Past))
     def device(device_id: DeviceId) -> Response:
         """A device's daily fits and link error rates, its maintenance, and its slot's history."""
-        found = next((m.device for m in context.fleet.members() if m.device.id == device_id), None)
+        found = next((d for d in context.fleet.devices() if d.id == device_id), None)
         if found is None:
             raise HTTPException(404, f"no device has the id {device_id!r}")
         return json_response(past_of(ledger, found))
@@ -74,16 +74,16 @@ def install(app: FastAPI, context: Context) -> None:
         """Record a job that was done. It resets the baseline of each device that it covers."""
         wanted = decoded(await request.body(), maintenance.Request)
         job = await run_in_threadpool(maintenance.record_job, ledger, wanted, time.time())
-        await run_in_threadpool(diagnoser.diagnose_if_quick)
+        await run_in_threadpool(diagnoser.job_recorded)
         return json_response(job)
 
 
 def _metrics(context: Context, diagnoser: Diagnoser) -> Iterator[Metric]:
     latest = diagnoser.latest
     devices = [
-        (device_labels(member.device), diagnoser.devices[member.device.id])
-        for member in context.fleet.members()
-        if member.device.id in diagnoser.devices
+        (device_labels(device), latest.devices[device.id])
+        for device in context.fleet.devices()
+        if device.id in latest.devices
     ]
     for name, part, field, purpose in _GAUGES:
         rows = [(own, getattr(getattr(found, part), field, None)) for own, found in devices]
@@ -91,11 +91,11 @@ def _metrics(context: Context, diagnoser: Diagnoser) -> Iterator[Metric]:
     yield gauge(
         "findings",
         "Open findings; a healthy device has no sample",
-        (*DEVICE_LABELS, "kind", "cause"),
+        (*DEVICE_LABELS, "kind", "cause", "severity"),
         [
-            ([*own, *what], count)
+            ([*own, kind, cause, FINDING_KINDS[kind].severity], count)
             for own, found in devices
-            for what, count in Counter((f.kind, f.cause) for f in found.findings).items()
+            for (kind, cause), count in Counter((f.kind, f.cause) for f in found.findings).items()
         ],
     )
     yield gauge(

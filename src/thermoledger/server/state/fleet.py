@@ -55,6 +55,12 @@ class Fleet:
             return own is not None and own.time_s >= heard.time_s - (heard.resolution_s or 0.0)
         return own is not None or self.is_leader
 
+    def devices(self) -> list[Device]:
+        return [member.device for member in self.members()]
+
+    def set_diagnosis(self, by_id: Mapping[str, DeviceDiagnosis]) -> None:
+        self.diagnoses = by_id
+
     def members(self) -> list[DeviceFigures]:
         return list(self._members.values())
 
