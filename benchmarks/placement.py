@@ -4,20 +4,23 @@ import random
 import statistics
 import time
 from collections import deque
+from dataclasses import replace
 
 import msgspec
+import numpy as np
 
 from tests.support.figures import figures_of
 from thermoledger.control.cooldown.planner import Planner
 from thermoledger.control.cooldown.settings import CooldownSettings
 from thermoledger.control.placement.heat import Ranking
 from thermoledger.control.placement.placer import PlacementSettings, Placer, Request
-from thermoledger.control.placement.ranking import best_first
+from thermoledger.control.placement.ranking import Assessment
+from thermoledger.control.placement.tracker import HeatTracker
+from thermoledger.diagnosis.fleet import DeviceDiagnosis
 from thermoledger.diagnosis.thermal.model import ThermalModel
-from thermoledger.diagnosis.upkeep.fatigue import Fatigue
-from thermoledger.ledger.queries.placement_input import HeatReader
-from thermoledger.model.devices import Limits, gpu_device
-from thermoledger.server.state.placement_board import PlacementBoard
+from thermoledger.live.columns import FleetColumns
+from thermoledger.model.devices import Device, Limits
+from thermoledger.model.topology import Position
 
 DECISIONS = 10_000
 RUNNING_PER_BACKEND = 16
@@ -25,25 +28,35 @@ REQUEST_S = 10.0
 FLEET = 10_000
 
 
-def figures(index, chance):
-    """The part of a device's figures that placement reads."""
+def fleet(count):
+    """The columns and the diagnosis of a fleet with fitted models."""
+    chance = np.random.default_rng(1)
     limits = Limits(max_operating_c=87, slowdown_c=89, memory_max_c=95)
-    device = gpu_device(
-        uuid=f"GPU-{index:036}", host=f"node-{index // 8}", index=index % 8, limits=limits
+    devices = [
+        Device(f"GPU-{n:036}", host=f"node-{n // 8}", index=n % 8, limits=limits)
+        for n in range(count)
+    ]
+    columns = FleetColumns(
+        at_s=1.0,
+        devices=devices,
+        rows={device.id: row for row, device in enumerate(devices)},
+        last_seen_s=np.zeros(count),
+        resolution_s=np.full(count, 5.0),
+        debt_minutes=chance.uniform(0, 400, count),
+        now={
+            "die": chance.uniform(60, 86, count).round(),
+            "memory": np.full(count, 70.0),
+            "power_w": chance.uniform(400, 600, count),
+        },
     )
-    now = {"die": chance.randint(60, 86), "memory": 70, "power_w": chance.uniform(400, 600)}
-    made = figures_of(device, now, debt_minutes=chance.uniform(0, 400), resolution_s=5.0)
-    made.diagnosis.fatigue = Fatigue("", chance.uniform(0, 0.3), (0, 1), None, 1, "")
-    made.diagnosis.model = ThermalModel(
-        0.075, (0.5, 22), (0.04, 0.035), 1, chance.uniform(24, 36), 0
-    )
-    return made
+    model = ThermalModel(0.075, (0.5, 22.0), (0.04, 0.035), 1.0, 30.0, 0.1)
+    return columns, {d.id: DeviceDiagnosis(position=Position(), model=model) for d in devices}
 
 
 def decision_times_us(settings, count):
     """Choosing, counting and releasing a request that shares one of twenty system prompts."""
     chance = random.Random(1)
-    heat = [HeatReader().read(figures(index, chance)) for index in range(count)]
+    heat = HeatTracker().follow(*fleet(count)).entries()
     placer = Placer(settings)
     backends = [placer.add_backend(each.id, [each.id]) for each in heat]
     running, times_us = deque(), []
@@ -69,28 +82,33 @@ def decision_times_us(settings, count):
 def median_ms(work):
     times_ms = []
     for _ in range(7):
-        started_s = time.perf_counter()
+        started_s = time.thread_time()
         work()
-        times_ms.append(1e3 * (time.perf_counter() - started_s))
+        times_ms.append(1e3 * (time.thread_time() - started_s))
     return statistics.median(times_ms)
 
 
 def print_ranking():
-    chance, settings = random.Random(1), PlacementSettings()
-    fleet = [figures(index, chance) for index in range(FLEET)]
-    assessed = PlacementBoard(lambda _: fleet, settings).current()
+    settings, tracker, (columns, diagnosis) = PlacementSettings(), HeatTracker(), fleet(FLEET)
     planner = Planner(CooldownSettings(), settings)
-    print(f"\n|{FLEET:,} GPUs|Median, ms|\n|---|---|")
+    seconds = iter(range(1000))
+
+    def heat():
+        now_s = float(next(seconds))
+        renewed = replace(columns, at_s=now_s, last_seen_s=np.full(FLEET, now_s))
+        return tracker.follow(renewed, diagnosis)
+
+    def answer(limit):
+        return msgspec.json.encode(Ranking(Assessment(heat(), settings).best_first("high", limit)))
+
+    print(f"\n|{FLEET:,} GPUs|Median CPU, ms|\n|---|---|")
     for name, work in {
-        "assess every GPU (in the background)": lambda: PlacementBoard(
-            lambda _: fleet, settings
-        ).current(),
-        "sort and encode an answer": lambda: msgspec.json.encode(
-            Ranking(best_first(assessed.ranked.values(), "high"))
-        ),
-        "plan cooldowns": lambda: planner.plan([], assessed.devices, 0.0),
+        "follow a new reading of each": heat,
+        "that, and answer with the best ten": lambda: answer(10),
+        "that, and answer with all": lambda: answer(None),
+        "that, and plan cooldowns": lambda: planner.plan([], heat(), 0.0),
     }.items():
-        print(f"|{name}|{median_ms(work):.0f}|")
+        print(f"|{name}|{median_ms(work):.1f}|")
 
 
 def main():

@@ -5,6 +5,7 @@ import pytest
 from tests.policy.fleets import gpu
 from thermoledger.control.cooldown.planner import CooldownRefused, Planner, apply_shares
 from thermoledger.control.cooldown.settings import CooldownSettings
+from thermoledger.control.placement.heat import HeatColumns
 from thermoledger.control.placement.settings import PlacementSettings
 
 
@@ -17,7 +18,7 @@ def needy(name="needy", temperature_c=82, **fields):
 
 
 def fleet(*devices, cool=7):
-    return {each.id: each for each in (*devices, *(gpu(f"cool{n}") for n in range(cool)))}
+    return HeatColumns.of([*devices, *(gpu(f"cool{n}") for n in range(cool))])
 
 
 def follow(plan, devices, until_s):
@@ -66,7 +67,7 @@ def test_the_load_ramps_back():
     shares = []
     for now_s in (0, 300, 330, 360, 420, 9000):
         apply_shares(cooldowns, devices, now_s)
-        shares.append(devices["needy"].share)
+        shares.append(devices.share[0])
     assert shares == [0, 0, 0.25, 0.5, 1, 1]
 
 
@@ -98,7 +99,7 @@ def test_the_capacity_floor_counts_only_devices_that_can_take_load(others, allow
 def test_the_effect_is_recorded_once():
     devices, records = fleet(needy()), []
     for now_s, _, events in follow(planner(), devices, 1000):
-        devices["needy"].temperature_c = 74 if now_s < 200 else 77
+        devices.temperature_c[0] = 74 if now_s < 200 else 77
         records += events
     _, effect = records
     assert (effect.code, effect.duration_s) == ("cooldown_ended", 300)

@@ -122,7 +122,7 @@ async def test_a_warning_halves_the_batch_and_the_rest_wait(rig):
     await rig.route(engine, guards=(node.url,))
     for state, running, queued in (("normal", 8, 0), ("warning", 4, 4), ("normal", 8, 0)):
         node.answer["state"] = state
-        await until(lambda state=state: rig.backends[0].guard_state == state)
+        await until(lambda state=state: rig.backends[0].guard.state == state)
         engine.release.clear()
         pending = [rig.begin(hold=True) for _ in range(8)]
         await until(lambda: engine.running + rig.queued == 8)

@@ -197,7 +197,7 @@ class Router:
         self._dispatcher.expire(now_s)
         for backend in list(self.fleet.backends.values()):
             backend.pool.expire(now_s)
-            backend.age_peak(now_s)
+            backend.guard.age_peak(backend.placed.outstanding, now_s)
             busy = backend.placed.outstanding > 0
             backend.health.watch(elapsed_s, self.settings.stall_s, busy=busy)
             self.fleet.review_health(backend)

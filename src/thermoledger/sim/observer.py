@@ -6,17 +6,16 @@ from contextlib import suppress
 import numpy as np
 from msgspec.structs import replace
 
-from thermoledger.control.figures import DeviceFigures, Present
-from thermoledger.control.placement.heat import DeviceHeat
+from thermoledger.control.placement.heat import HeatColumns
+from thermoledger.control.placement.tracker import HeatTracker
 from thermoledger.diagnosis.fleet import DeviceDiagnosis
 from thermoledger.diagnosis.thermal.fit import NotIdentifiable, fit_model
 from thermoledger.diagnosis.thermal.grid import make_grid
-from thermoledger.diagnosis.upkeep.fatigue import Usage, fatigue_of
+from thermoledger.diagnosis.upkeep.fatigue import Fatigue
 from thermoledger.diagnosis.upkeep.packages import PACKAGES, package_of
-from thermoledger.history.figures import PeriodFigures
 from thermoledger.history.summary import Summary, extend
 from thermoledger.history.thresholds import Thresholds
-from thermoledger.ledger.queries.placement_input import HeatReader
+from thermoledger.live.columns import FleetColumns
 from thermoledger.model import channels
 from thermoledger.model.devices import Device, Limits
 from thermoledger.model.series import Track
@@ -43,53 +42,32 @@ class _Record:
         self.power_w = array("d")
         self.throttling = array("b")
         self._interval_s = interval_s
-        self._delivered = self._summarised = 0
+        self.delivered = self._summarised = 0
         self._summary: Summary = {}
-        self._reader = HeatReader()
-        self._present, self._diagnosis = Present(), DeviceDiagnosis(position=Position())
-        self._figures = DeviceFigures(  # what a server would hand to placement
-            Device(gpu.id, limits=Limits(max_operating_c=gpu.hardware.throttle_c)),
-            PeriodFigures(resolution_s=interval_s, debt_minutes=gpu.debt_minutes),
-            self._present,
-            diagnosis=self._diagnosis,
-        )
-        self._heat = self._reader.read(self._figures)
-
-    def deliver(self) -> None:
-        row = self._delivered
-        self._delivered += 1
-        self._present.last_seen_s = self._delivered * self._interval_s
-        self._present.now = {
-            channels.DIE: self.die_c[row],
-            channels.POWER_W: self.power_w[row],
-            channels.THERMAL_THROTTLE: self.throttling[row],
-        }
-        self._heat = self._reader.read(self._figures)
+        self.debt_minutes = gpu.debt_minutes
+        self.diagnosis = DeviceDiagnosis(position=Position())
 
     def summarise(self) -> None:
-        if self._summarised == self._delivered:
+        if self._summarised == self.delivered:
             return
         new = {channels.DIE: self._track(self.die_c, self._summarised)}
-        self._summary, self._summarised = extend(self._summary, new), self._delivered
+        self._summary, self._summarised = extend(self._summary, new), self.delivered
         if heat := self._summary[channels.DIE].heat:
             above_s = heat.levels.seconds_above(Thresholds().of(channels.DIE))
-            life = Usage(self._summary[channels.DIE].covered_s, heat.package_cycles.totals()[1])
-            self._figures.period.debt_minutes = self.gpu.debt_minutes + above_s / 60
-            self._diagnosis.fatigue = fatigue_of(_PACKAGE, life, life)
+            share = heat.package_cycles.totals()[1] / _PACKAGE.budget_cycles
+            fatigue = Fatigue("simulated", share, (share, share), None, _PACKAGE.budget_cycles, "")
+            self.debt_minutes = self.gpu.debt_minutes + above_s / 60
+            self.diagnosis = replace(self.diagnosis, fatigue=fatigue)
 
     def fit(self) -> None:
-        first = max(0, self._delivered - FIT_S // self._interval_s)
+        first = max(0, self.delivered - FIT_S // self._interval_s)
         if grid := make_grid(self._track(self.power_w, first), self._track(self.die_c, first)):
             with suppress(NotIdentifiable):  # the last good model stands, if there is one
-                self._diagnosis.model = fit_model(grid).model
-
-    def heat(self, now_s: float) -> DeviceHeat:
-        seen_s = self._present.last_seen_s
-        return replace(self._heat, age_s=None if seen_s is None else now_s - seen_s)
+                self.diagnosis = replace(self.diagnosis, model=fit_model(grid).model)
 
     def _track(self, values: "array[float]", first: int) -> Track:
-        times_s = np.arange(first + 1.0, self._delivered + 1) * self._interval_s
-        return Track(times_s, np.array(values[first : self._delivered]), self._interval_s)
+        times_s = np.arange(first + 1.0, self.delivered + 1) * self._interval_s
+        return Track(times_s, np.array(values[first : self.delivered]), self._interval_s)
 
 
 class Observer:
@@ -101,6 +79,13 @@ class Observer:
             _Record(gpu, interval_s, 1 + self._random.uniform(-1, 1) * POWER_GAIN_ERROR)
             for gpu in plant.scenario.gpus
         ]
+        self._devices = [
+            Device(gpu.id, limits=Limits(max_operating_c=gpu.hardware.throttle_c))
+            for gpu in plant.scenario.gpus
+        ]
+        self._rows = {device.id: row for row, device in enumerate(self._devices)}
+        self._diagnosis: dict[str, DeviceDiagnosis] = {}
+        self._tracker = HeatTracker()
 
     def tick(self, second: int) -> None:
         if second % self._interval_s == 0:
@@ -108,14 +93,32 @@ class Observer:
         arrives = second > DELAY_S and (second - DELAY_S) % self._interval_s == 0
         for record in self._records:
             if arrives:
-                record.deliver()
+                record.delivered += 1
             if second % SUMMARISE_S == 0:
                 record.summarise()
             if second % FIT_S == FIRST_FIT_S:
                 record.fit()
+        if second % SUMMARISE_S == 0:
+            self._diagnosis = {record.gpu.id: record.diagnosis for record in self._records}
 
-    def devices(self, now_s: float) -> dict[str, DeviceHeat]:
-        return {record.gpu.id: record.heat(now_s) for record in self._records}
+    def devices(self, now_s: float) -> HeatColumns:
+        records, delivered = self._records, self._records[0].delivered
+        now = {}
+        if delivered:
+            row = delivered - 1
+            latest = np.array([(r.die_c[row], r.power_w[row], r.throttling[row]) for r in records])
+            names = channels.DIE, channels.POWER_W, channels.THERMAL_THROTTLE
+            now = dict(zip(names, latest.T, strict=True))
+        columns = FleetColumns(
+            at_s=now_s,
+            devices=self._devices,
+            rows=self._rows,
+            last_seen_s=np.full(len(records), float(delivered * self._interval_s or np.nan)),
+            resolution_s=np.full(len(records), float(self._interval_s)),
+            debt_minutes=np.array([record.debt_minutes for record in records]),
+            now=now,
+        )
+        return self._tracker.follow(columns, self._diagnosis)
 
     def _read_sensors(self) -> None:
         plant = self._plant

@@ -92,4 +92,4 @@ class _Run:
                 self._cooldowns, _ = self._planner.plan(self._cooldowns, devices, now_s)
                 self._recorder.cooldowns(sum(c.started_s == now_s for c in self._cooldowns), now_s)
             apply_shares(self._cooldowns, devices, now_s)
-            self._placer.observe(devices.values(), now_s)
+            self._placer.observe(devices.entries(), now_s)

@@ -3,7 +3,6 @@
 import argparse
 import asyncio
 import contextlib
-import gc
 import logging
 import resource
 import signal
@@ -103,7 +102,6 @@ async def _serve(
         loop.add_signal_handler(number, lambda: (hurry if stop.is_set() else stop).set())
     loop.add_signal_handler(signal.SIGHUP, _reload, router, args)
     await router.start()
-    gc.freeze()  # A full collection holds up every stream; spare it the imported modules.
     mode = " in shadow mode" if placement.shadow else ""
     log.info("Routing%s on http://%s", mode, router.address)
     await stop.wait()

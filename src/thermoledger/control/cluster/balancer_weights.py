@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple
 
 from thermoledger.control.cluster.marks import cap
-from thermoledger.control.placement.heat import DeviceHeat
+from thermoledger.control.placement.heat import DeviceHeat, HeatColumns
+from thermoledger.model.events import Event
 
 FULL_PERCENT = 100
 # Never 0: a balancer keeps the last weight that it heard, and must not be left with no backend.
@@ -18,6 +19,21 @@ RESTORE_AT_PERCENT = 95
 class Weight(NamedTuple):
     percent: int
     reason: str
+
+
+def rows_by_name(heat: HeatColumns) -> dict[str, list[int]]:
+    """A host or a slot stands for the GPUs that are in it now, not for those that once were."""
+    names = heat.names
+    found = {device_id: [row] for device_id, row in names.rows.items()}
+    slots: dict[tuple[str, int | str], int] = {}
+    for row in heat.age_s.argsort(kind="stable").tolist():
+        if host := names.hosts[row]:
+            index = names.indexes[row]
+            slots.setdefault((host, names.ids[row] if index is None else index), row)
+    for (host, slot), row in slots.items():
+        found.setdefault(host, []).append(row)
+        found.setdefault(f"{host}/gpu{slot}", [row])
+    return found
 
 
 def lowered_weights(
@@ -36,6 +52,22 @@ def lowered_weights(
             weight = Weight(max(LEAST_PERCENT, percent), f"{worst.id}: {worst.reason}")
             found.append((worst.share == 1, percent - lead, name, weight))
     return {name: weight for *_, name, weight in sorted(found)[: cap(max_share, len(backends))]}
+
+
+def weight_event(
+    backend: str, weight: Weight | None, own: Sequence[DeviceHeat], dry_run: bool, now_s: float
+) -> Event:
+    """The record of a weight that was lowered or, with None, restored."""
+    what = f"lowered to {weight.percent}%. {weight.reason}." if weight else "restored."
+    return Event(
+        now_s,
+        "traffic",
+        f"{'dry_run_' if dry_run else ''}haproxy_weight_{'lowered' if weight else 'restored'}",
+        f"{'Dry run: ' if dry_run else ''}HAProxy's weight for {backend} is {what}",
+        device_ids=tuple(heat.id for heat in own),
+        subject=backend,
+        numbers={"percent": weight.percent if weight else FULL_PERCENT},
+    )
 
 
 def _fitness(heat: DeviceHeat) -> float:

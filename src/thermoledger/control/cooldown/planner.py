@@ -4,14 +4,16 @@ The planner's whole state is a list of `Cooldown`s. Each function returns a new 
 events that record the change.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
 
 from thermoledger.control.cooldown.settings import CooldownSettings
-from thermoledger.control.placement.heat import LONG_PROMPT_S, DeviceHeat, Forecast, forecast
+from thermoledger.control.placement.forecast import forecast
+from thermoledger.control.placement.heat import HeatColumns, number
 from thermoledger.control.placement.settings import PlacementSettings
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.events import Event
@@ -63,14 +65,12 @@ class Planner:
         self.settings = settings
         self._placement = placement
 
-    def plan(
-        self, cooldowns: Sequence[Cooldown], devices: Mapping[str, DeviceHeat], now_s: float
-    ) -> Change:
+    def plan(self, cooldowns: Sequence[Cooldown], devices: HeatColumns, now_s: float) -> Change:
         """End what is due, forget what no longer matters, and start at most one cooldown."""
         change = Change([], [])
         for cooldown in cooldowns:
             if not cooldown.ended:
-                cooldown, events = self._follow(cooldown, devices.get(cooldown.device_id), now_s)
+                cooldown, events = self._follow(cooldown, devices, now_s)
                 change.events.extend(events)
             if now_s < cooldown.ends_s + max(cooldown.ramp_s, self.settings.min_interval_s):
                 change.cooldowns.append(cooldown)
@@ -82,7 +82,7 @@ class Planner:
     def start(
         self,
         cooldowns: Sequence[Cooldown],
-        devices: Mapping[str, DeviceHeat],
+        devices: HeatColumns,
         device_id: str,
         now_s: float,
         *,
@@ -99,11 +99,11 @@ class Planner:
         if not force and (obstacle := self._obstacle(others, devices, device_id, share, now_s)):
             raise CooldownRefused(f"{obstacle}; use force to start it all the same")
         events = [
-            _effect(each, self._recent_c(devices[device_id]), "cooldown_ended")
+            _effect(each, self._recent_c(devices, device_id), "cooldown_ended")
             for each in cooldowns
             if each.device_id == device_id and not each.ended
         ]
-        start_c = self._recent_c(devices[device_id])
+        start_c = self._recent_c(devices, device_id)
         cooldown = Cooldown(
             device_id=device_id,
             started_s=now_s,
@@ -115,12 +115,12 @@ class Planner:
             start_c=start_c,
             lowest_c=start_c,
         )
-        return Change([*others, cooldown], [*events, _started(cooldown, devices[device_id], {})])
+        return Change([*others, cooldown], [*events, _started(cooldown, devices, {})])
 
     def end(
         self,
         cooldowns: Sequence[Cooldown],
-        devices: Mapping[str, DeviceHeat],
+        devices: HeatColumns,
         device_id: str,
         now_s: float,
     ) -> Change:
@@ -128,20 +128,21 @@ class Planner:
         for cooldown in cooldowns:
             if cooldown.device_id == device_id and now_s < cooldown.ends_s:
                 cut = replace(cooldown, ends_s=max(now_s, cooldown.started_s), ended=True)
-                event = _effect(cut, self._recent_c(devices.get(device_id)), "ended_by_operator")
+                event = _effect(cut, self._recent_c(devices, device_id), "ended_by_operator")
                 return Change([cut if each is cooldown else each for each in cooldowns], [event])
         raise CooldownRefused(f"{device_id} is not cooling down")
 
-    def _recent_c(self, heat: DeviceHeat | None) -> float | None:
-        known = forecast(heat, self._placement) if heat else None
-        return round(known.sustained_c, 1) if known else None
+    def _recent_c(self, devices: HeatColumns, device_id: str) -> float | None:
+        sustained_c = forecast(devices, self._placement).sustained_c
+        recent_c = number(sustained_c, devices.names.rows.get(device_id))
+        return None if recent_c is None else round(recent_c, 1)
 
     def _follow(
-        self, cooldown: Cooldown, heat: DeviceHeat | None, now_s: float
+        self, cooldown: Cooldown, devices: HeatColumns, now_s: float
     ) -> tuple[Cooldown, list[Event]]:
         # If no server ran when it ended, today's temperature is not its effect.
         in_time = now_s - cooldown.ends_s <= self._placement.stale_after_s
-        recent_c = self._recent_c(heat) if in_time else None
+        recent_c = self._recent_c(devices, cooldown.device_id) if in_time else None
         if recent_c is not None and (cooldown.lowest_c is None or recent_c < cooldown.lowest_c):
             cooldown = replace(cooldown, lowest_c=recent_c)
         if now_s < cooldown.ends_s:
@@ -149,27 +150,25 @@ class Planner:
         return replace(cooldown, ended=True), [_effect(cooldown, recent_c, "cooldown_ended")]
 
     def _neediest(
-        self, cooldowns: Sequence[Cooldown], devices: Mapping[str, DeviceHeat], now_s: float
+        self, cooldowns: Sequence[Cooldown], devices: HeatColumns, now_s: float
     ) -> tuple[Cooldown, Event] | None:
         settings = self.settings
         if _running(cooldowns, now_s) >= settings.max_at_once:
             return None
-        resting = {each.device_id for each in cooldowns}
-        at_risk = [
-            (headroom_k, heat.id, known)
-            for heat in devices.values()
-            if heat.debt_minutes is not None
-            and heat.debt_minutes >= settings.min_debt_minutes
-            and heat.id not in resting
-            and (known := forecast(heat, self._placement))
-            and (headroom_k := _forecast_headroom_k(heat, known)) <= settings.headroom_k
-        ]
-        if not at_risk:
+        known, names = forecast(devices, self._placement), devices.names
+        rise_k = np.fmax(devices.rising_k_per_min, 0.0) * LOOK_AHEAD_MIN
+        left_k = known.burst_headroom_k() - rise_k
+        at_risk = (devices.debt_minutes >= settings.min_debt_minutes) & (
+            left_k <= settings.headroom_k
+        )
+        at_risk[[names.rows[c.device_id] for c in cooldowns if c.device_id in names.rows]] = False
+        if not len(rows := np.flatnonzero(at_risk)):
             return None
-        headroom_k, device_id, known = min(at_risk, key=lambda risk: risk[:2])
+        row = int(rows[np.lexsort((names.id_order[rows], left_k[rows]))[0]])
+        device_id, headroom_k = names.ids[row], float(left_k[row])
         if self._obstacle(cooldowns, devices, device_id, settings.share, now_s):
             return None
-        heat, start_c = devices[device_id], round(known.sustained_c, 1)
+        start_c, debt_minutes = round(float(known.sustained_c[row]), 1), devices.debt_minutes[row]
         cooldown = Cooldown(
             device_id=device_id,
             started_s=now_s,
@@ -177,7 +176,7 @@ class Planner:
             share=settings.share,
             ramp_s=settings.ramp_s,
             code="heading_for_throttle",
-            reason=f"it has {heat.debt_minutes:.0f} minutes of debt, and at {start_c:.0f} °C "
+            reason=f"it has {debt_minutes:.0f} minutes of debt, and at {start_c:.0f} °C "
             + (
                 f"a long prompt is forecast to leave {headroom_k:.1f} K to throttling"
                 if headroom_k > 0
@@ -187,12 +186,12 @@ class Planner:
             lowest_c=start_c,
             max_swing_k=settings.max_swing_k if settings.share else None,
         )
-        return cooldown, _started(cooldown, heat, {"forecast_headroom_k": round(headroom_k, 1)})
+        return cooldown, _started(cooldown, devices, {"forecast_headroom_k": round(headroom_k, 1)})
 
     def _obstacle(
         self,
         cooldowns: Sequence[Cooldown],
-        devices: Mapping[str, DeviceHeat],
+        devices: HeatColumns,
         device_id: str,
         share: float,
         now_s: float,
@@ -201,45 +200,37 @@ class Planner:
             return f"at most {limit} may be cooling down or ramping back at once (max_at_once)"
         shares = {each.device_id: each.share for each in cooldowns if not each.is_over(now_s)}
         shares[device_id] = share
-        # Devices that report nothing may be retired: they are neither capacity nor fleet.
-        fleet = [
-            (heat, known) for heat in devices.values() if (known := forecast(heat, self._placement))
-        ]
+        headroom_k, rows = forecast(devices, self._placement).headroom_k, devices.names.rows
         # One that is at its own limit cannot take up another's load.
-        capacity = sum(
-            shares.get(heat.id, 1.0 if known.headroom_k > 0 else 0.0) for heat, known in fleet
-        )
-        if capacity < self.settings.capacity_floor * len(fleet):
+        capacities = (headroom_k > 0).astype(float)
+        for each in shares.keys() & rows.keys():
+            capacities[rows[each]] = shares[each]
+        # Devices that report nothing may be retired: they are neither capacity nor fleet.
+        capacities = capacities[~np.isnan(headroom_k)]
+        if capacities.sum() < self.settings.capacity_floor * len(capacities):
             return (
-                f"it would leave {capacity / len(fleet):.0%} of the fleet's capacity, "
+                f"it would leave {capacities.mean():.0%} of the fleet's capacity, "
                 f"and the floor is {self.settings.capacity_floor:.0%} (capacity_floor)"
             )
         return None
 
 
-def apply_shares(
-    cooldowns: Sequence[Cooldown], devices: Mapping[str, DeviceHeat], now_s: float
-) -> None:
+def apply_shares(cooldowns: Sequence[Cooldown], devices: HeatColumns, now_s: float) -> None:
     """Write each cooldown's present share into its device."""
     for cooldown in cooldowns:
-        if heat := devices.get(cooldown.device_id):
-            heat.share = round(cooldown.share_at(now_s, heat.recent_c), 3)
+        if (row := devices.names.rows.get(cooldown.device_id)) is not None:
+            devices.share[row] = round(cooldown.share_at(now_s, number(devices.recent_c, row)), 3)
 
 
 def _running(cooldowns: Sequence[Cooldown], now_s: float) -> int:
     return sum(not each.is_over(now_s) for each in cooldowns)
 
 
-def _forecast_headroom_k(heat: DeviceHeat, known: Forecast) -> float:
-    rise_k = max(0.0, heat.rising_k_per_min or 0.0) * LOOK_AHEAD_MIN
-    return known.headroom_k - rise_k - known.burst_rise_k(LONG_PROMPT_S)
-
-
 def _known(**numbers: float | None) -> dict[str, float]:
     return {name: value for name, value in numbers.items() if value is not None}
 
 
-def _started(cooldown: Cooldown, heat: DeviceHeat, numbers: dict[str, float]) -> Event:
+def _started(cooldown: Cooldown, devices: HeatColumns, numbers: dict[str, float]) -> Event:
     load = f"{cooldown.share:.0%} of its load" if cooldown.share else "no new requests"
     planned_s = round(cooldown.ends_s - cooldown.started_s, 3)
     return Event(
@@ -253,7 +244,7 @@ def _started(cooldown: Cooldown, heat: DeviceHeat, numbers: dict[str, float]) ->
             planned_s=planned_s,
             share=cooldown.share,
             start_c=cooldown.start_c,
-            debt_minutes=heat.debt_minutes,
+            debt_minutes=number(devices.debt_minutes, devices.names.rows[cooldown.device_id]),
         ),
     )
 

@@ -5,12 +5,14 @@ backend's share of the traffic, and cannot herd it. Heat is priced in kelvin, an
 of a typical request's duration, so the same prices serve a DGX Spark and a rack.
 """
 
-from collections.abc import Sequence
 from math import exp, inf
-from operator import attrgetter
 
-from thermoledger.control.placement.heat import Forecast
+import numpy as np
+
+from thermoledger.control.placement.forecast import Values
+from thermoledger.control.placement.heat import HeatColumns, filled
 from thermoledger.control.placement.load import DUTY_TAU_S, Backend
+from thermoledger.model.series import Floats
 
 # Standing prices.
 UNKNOWN_COST = 1.0
@@ -19,11 +21,15 @@ ALIKE_K = 0.7  # this much above the fleet's mean is free
 COST_PER_K2 = 0.35
 MAX_HEAT_COST = 10.0
 MAX_STEERED = 0.135  # of the fleet's load; a whole backend's is always allowed
-_BISECTIONS = 8
+_LEVELS = 32
 _SAMPLE = 256
 # Below this, a kelvin costs less, as the square of the wear that it causes.
 FULL_PRICE_C = 75.0
 DISCOUNT_PER_K = 0.14
+# Debt and inlet costs saturate, so that neither can herd traffic.
+HALF_COST_DEBT_MINUTES = 240.0
+COOL_INLET_C = 20.0
+HOT_INLET_C = 45.0
 
 # Prices of one request on one backend.
 QUEUE_COST = 3.0
@@ -44,53 +50,60 @@ HIGH_PRIORITY_HISTORY_COST = 1.0
 HIGH_PRIORITY_MARGIN_K = 6.0
 
 
-def free_below_c(forecasts: Sequence[Forecast], weight: float) -> float:
+def debt_cost(heat: HeatColumns) -> Floats:
+    """From 0 to 1. Unknown debt costs half."""
+    debt_minutes = np.maximum(heat.debt_minutes, 0.0)
+    return filled(debt_minutes / (debt_minutes + HALF_COST_DEBT_MINUTES), 0.5)
+
+
+def history_cost(heat: HeatColumns) -> Floats:
+    """Debt, cycle budget and position together, from 0 to 1."""
+    position = filled((heat.inlet_c - COOL_INLET_C) / (HOT_INLET_C - COOL_INLET_C), 0.5)
+    budget_used = filled(heat.budget_used, 0.0)
+    return 0.6 * debt_cost(heat) + 0.25 * budget_used.clip(0, 1) + 0.15 * position.clip(0, 1)
+
+
+def free_below_c(sustained_c: Floats, leverage: Floats, weight: float) -> float:
     """Heat costs nothing up to here: just above the fleet's mean, or higher if many are hot.
 
     Sparing half of a fleet would overload the other half, so the load that moves has a budget.
     """
-    if not forecasts:
+    rows = np.flatnonzero(~np.isnan(sustained_c))
+    if not len(rows):
         return inf
-    if len(forecasts) > _SAMPLE:
-        step = len(forecasts) // _SAMPLE + 1
-        forecasts = sorted(forecasts, key=attrgetter("sustained_c"))[step // 2 :: step]
-    low_c = sum(each.sustained_c for each in forecasts) / len(forecasts) + ALIKE_K
-    warm = [each for each in forecasts if each.sustained_c > low_c]
-    budget = max(1.0, MAX_STEERED * weight * len(forecasts))
-
-    def steered(from_c: float) -> float:
-        return sum([1 - 1 / (1 + weight * heat_cost(each, from_c)) for each in warm])
-
-    if len(warm) <= budget or steered(low_c) <= budget:
-        return low_c
-    high_c = max(each.sustained_c for each in warm)
-    for _ in range(_BISECTIONS):
-        middle_c = (low_c + high_c) / 2
-        low_c, high_c = (middle_c, high_c) if steered(middle_c) > budget else (low_c, middle_c)
-    return low_c
+    if len(rows) > _SAMPLE:
+        step = len(rows) // _SAMPLE + 1
+        rows = rows[np.argsort(sustained_c[rows])[step // 2 :: step]]
+    sustained_c, leverage = sustained_c[rows], leverage[rows]
+    low_c = float(sustained_c.mean()) + ALIKE_K
+    levels_c = np.linspace(low_c, max(low_c, sustained_c.max()), _LEVELS)
+    costs = heat_cost(sustained_c, leverage, levels_c[:, np.newaxis])
+    steered = (1 - 1 / (1 + weight * costs)).sum(axis=1)
+    budget = max(1.0, MAX_STEERED * weight * len(rows))
+    return float(np.interp(-budget, -steered, levels_c)) if steered[0] > budget else low_c
 
 
-def heat_cost(forecast: Forecast, free_below_c: float) -> float:
+def heat_cost(sustained_c: Floats, leverage: Floats, free_below_c: Floats | float) -> Floats:
     """It grows as a square, so the hottest few shed load and the rest share it evenly."""
-    excess_k = forecast.sustained_c - free_below_c
-    if excess_k <= 0:
-        return 0.0
-    discount = exp(DISCOUNT_PER_K * min(0.0, forecast.sustained_c - FULL_PRICE_C))
-    unbounded = COST_PER_K2 * excess_k * excess_k * discount * forecast.leverage
+    excess_k = np.maximum(sustained_c - free_below_c, 0.0)
+    discount = np.exp(DISCOUNT_PER_K * np.minimum(sustained_c - FULL_PRICE_C, 0.0))
+    unbounded: Floats = COST_PER_K2 * excess_k * excess_k * discount * leverage
     return unbounded / (1 + unbounded / MAX_HEAT_COST)
 
 
-def standing_cost(forecast: Forecast | None, history: float, free_below_c: float) -> float:
-    """What any request pays on a backend."""
-    return (
-        heat_cost(forecast, free_below_c) if forecast else UNKNOWN_COST
-    ) + HISTORY_COST * history
+def standing_cost(
+    sustained_c: Floats, leverage: Floats, history: Floats, free_below_c: float
+) -> Floats:
+    """What any request pays on each backend."""
+    heat = heat_cost(sustained_c, leverage, free_below_c)
+    return filled(heat, UNKNOWN_COST) + HISTORY_COST * history
 
 
-def risk_cost(short_k: float) -> float:
+def risk_cost(short_k: Values) -> Values:
     """For a burst that would come this far inside the margin to throttling."""
     risk = RISK_COST_PER_K * short_k
-    return 0.0 if risk < 0 else MAX_RISK_COST if risk > MAX_RISK_COST else risk
+    # Clamped to 0..MAX_RISK_COST in a way that serves one number and a column alike.
+    return (abs(risk) - abs(risk - MAX_RISK_COST) + MAX_RISK_COST) / 2
 
 
 def miss_cost(missed_tokens: int, prompt_tokens: int, backend: Backend, typical_s: float) -> float:

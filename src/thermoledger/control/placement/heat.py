@@ -1,24 +1,19 @@
-"""What the ledger tells placement about a device, and the forecast that follows from it."""
+"""What the ledger tells placement about GPUs: one record each, or columns for a whole fleet."""
 
-from collections.abc import Sequence
-from math import exp
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
 
 import msgspec
-from msgspec.structs import replace
+import numpy as np
+from numpy.typing import NDArray
 
-from thermoledger.control.placement.settings import PlacementSettings
+from thermoledger.model.series import Floats
 
-# Without a fitted model: how far a burst of prefill lifts a die above its mean, and how fast.
-UNFITTED_RISE_K = 5.0
-UNFITTED_TAU_S = 1.0
-LONG_PROMPT_S = 1.0  # the burst that is assumed where no request is at hand
-DEEPEST_LULL_K = 15.0  # below its mean, between two requests
-# An air-cooled GPU rises about this far at peak power. A liquid-cooled one rises less.
-FULL_LEVERAGE_K = 50.0
-# Debt and inlet costs saturate, so that neither can herd traffic. These give half the full cost.
-HALF_COST_DEBT_MINUTES = 240.0
-COOL_INLET_C = 20.0
-HOT_INLET_C = 45.0
+Flags = NDArray[np.bool_]
+Rows = NDArray[np.intp]
 
 
 class DeviceHeat(msgspec.Struct, kw_only=True, gc=False):
@@ -54,86 +49,136 @@ class Ranking(msgspec.Struct):
     ranking: list[DeviceHeat]
 
 
-class Forecast(msgspec.Struct, gc=False):
-    """Where a device, or the worst device of a backend, stands."""
+@dataclass(frozen=True, slots=True)
+class Names:
+    """Which GPU each row is."""
 
-    sustained_c: float
-    headroom_k: float  # from the sustained temperature to throttling
-    full_rise_k: float  # in a burst at peak power that never ends
-    fast_rise_k: float  # the part of that which follows the fast pole
-    fast_tau_s: float
-    slow_tau_s: float
-    leverage: float  # how much shedding load cools it, from 0 to 1
+    ids: Sequence[str]
+    hosts: Sequence[str | None]
+    indexes: Sequence[int | None]
+    rows: Mapping[str, int]  # by id
+    id_order: Rows  # each row's place when sorted by id
 
-    def burst_rise_k(self, burst_s: float) -> float:
-        fast_k = self.fast_rise_k
-        return (
-            self.full_rise_k
-            - fast_k * exp(-burst_s / self.fast_tau_s)
-            - (self.full_rise_k - fast_k) * exp(-burst_s / self.slow_tau_s)
+    @classmethod
+    def of(cls, devices: Sequence[Any]) -> "Names":
+        """From anything that has an `id`, a `host` and an `index`."""
+        ids = [each.id for each in devices]
+        return cls(
+            ids,
+            [each.host for each in devices],
+            [each.index for each in devices],
+            {device_id: row for row, device_id in enumerate(ids)},
+            np.argsort(sorted(range(len(ids)), key=ids.__getitem__)),
         )
 
 
-def forecast(heat: DeviceHeat, settings: PlacementSettings, later_s: float = 0) -> Forecast | None:
-    """None if the temperature is unknown, or is stale `later_s` after the ledger answered."""
-    latest_c = heat.temperature_c
-    if latest_c is None or heat.age_s is None or heat.stuck_slow:
-        return None
-    if heat.age_s + later_s > settings.stale_after_s:
-        return None
-    known = _with_burst(heat)
-    sustained_c = latest_c if heat.recent_c is None else heat.recent_c
-    # A reading that no burst or lull explains is a real change, which the mean would lag.
-    if sustained_c < latest_c - known.full_rise_k:
-        sustained_c = latest_c - known.full_rise_k
-    elif sustained_c > latest_c + DEEPEST_LULL_K:
-        sustained_c = latest_c + DEEPEST_LULL_K
-    headroom_k = (heat.throttle_c or settings.throttle_c) - sustained_c
-    if heat.other_headroom_k is not None and heat.other_headroom_k < headroom_k:
-        headroom_k = heat.other_headroom_k
-    if heat.throttling and headroom_k > 0:
-        headroom_k = 0.0
-    known.sustained_c, known.headroom_k = sustained_c, headroom_k
-    return known
+# A fitted model's resistances and time constants, fastest pole first. Empty if there is none.
+Model = tuple[tuple[float, ...], tuple[float, ...]]
 
 
-def _with_burst(heat: DeviceHeat) -> Forecast:
-    """A forecast that lacks only the temperature and the headroom."""
-    resistances, taus_s, peak_w = heat.resistances_k_per_w, heat.time_constants_s, heat.peak_power_w
-    fitted = resistances and taus_s and taus_s[0] > 0 and taus_s[-1] > 0
-    if not fitted or not peak_w or heat.recent_power_w is None:
-        return Forecast(0.0, 0.0, UNFITTED_RISE_K, 0.0, UNFITTED_TAU_S, UNFITTED_TAU_S, 1.0)
-    extra_w = peak_w - heat.recent_power_w if peak_w > heat.recent_power_w else 0.0
-    resistance = sum(resistances)
-    leverage = _unit(resistance * peak_w / FULL_LEVERAGE_K)
-    return Forecast(
-        0.0, 0.0, resistance * extra_w, resistances[0] * extra_w, taus_s[0], taus_s[-1], leverage
-    )
+def model_terms(model: Model) -> tuple[float, float, float, float]:
+    """The whole resistance, its fast part, and the fast and slow time constants."""
+    resistances, taus_s = model
+    if resistances and taus_s and taus_s[0] > 0 and taus_s[-1] > 0:
+        return sum(resistances), resistances[0], taus_s[0], taus_s[-1]
+    return math.nan, math.nan, math.nan, math.nan
 
 
-def worst_forecast(forecasts: Sequence[Forecast]) -> Forecast:
-    """A backend of several GPUs is as hot as its hottest, and throttles with its first."""
-    if len(forecasts) == 1:
-        return forecasts[0]
-    first = min(forecasts, key=lambda each: each.headroom_k - each.burst_rise_k(LONG_PROMPT_S))
-    return replace(first, sustained_c=max(each.sustained_c for each in forecasts))
+@dataclass(slots=True, kw_only=True)
+class HeatColumns:
+    """The fields of `DeviceHeat`, with a row for each GPU. NaN is unknown."""
+
+    names: Names
+    age_s: Floats
+    temperature_c: Floats
+    recent_c: Floats
+    rising_k_per_min: Floats
+    recent_power_w: Floats
+    peak_power_w: Floats
+    throttle_c: Floats
+    other_headroom_k: Floats
+    debt_minutes: Floats
+    budget_used: Floats
+    inlet_c: Floats
+    share: Floats
+    throttling: Flags
+    stuck_slow: Flags
+    models: Sequence[Model]
+    model_terms: Floats  # a row of `model_terms` for each
+
+    @classmethod
+    def of(cls, devices: Sequence[DeviceHeat]) -> "HeatColumns":
+        numbers = np.array(list(map(attrgetter(*_NUMBERS), devices)), dtype=float)
+        models = [(each.resistances_k_per_w, each.time_constants_s) for each in devices]
+        return cls(
+            names=Names.of(devices),
+            throttling=np.array([each.throttling for each in devices], dtype=bool),
+            stuck_slow=np.array([each.stuck_slow for each in devices], dtype=bool),
+            models=models,
+            model_terms=np.array(list(map(model_terms, models))).reshape(-1, 4),
+            **dict(zip(_NUMBERS, numbers.reshape(-1, len(_NUMBERS)).T, strict=True)),
+        )
+
+    def __len__(self) -> int:
+        return len(self.share)
+
+    def entries(self, rows: Rows | None = None) -> list[DeviceHeat]:
+        """Records of these rows, or of all. The ranking adds `code`, `reason` and `weight`."""
+        rows = np.arange(len(self)) if rows is None else rows
+        names, models = self.names, self.models
+        ids, hosts, indexes = names.ids, names.hosts, names.indexes
+        numbers = np.array([getattr(self, name)[rows] for name in _NUMBERS])
+        values = numbers.astype(object)
+        values[np.isnan(numbers)] = None
+        flags = self.throttling[rows].tolist(), self.stuck_slow[rows].tolist()
+        return [
+            DeviceHeat(
+                id=ids[row],
+                host=hosts[row],
+                index=indexes[row],
+                age_s=own[0],
+                temperature_c=own[1],
+                recent_c=own[2],
+                rising_k_per_min=own[3],
+                recent_power_w=own[4],
+                peak_power_w=own[5],
+                throttle_c=own[6],
+                other_headroom_k=own[7],
+                debt_minutes=own[8],
+                budget_used=own[9],
+                inlet_c=own[10],
+                share=own[11],
+                throttling=throttling,
+                stuck_slow=stuck_slow,
+                resistances_k_per_w=models[row][0],
+                time_constants_s=models[row][1],
+            )
+            for row, own, throttling, stuck_slow in zip(
+                rows.tolist(), zip(*values.tolist(), strict=True), *flags, strict=True
+            )
+        ]
 
 
-def debt_cost(heat: DeviceHeat) -> float:
-    """From 0 to 1. Unknown debt costs half."""
-    debt_minutes = heat.debt_minutes
-    if debt_minutes is None:
-        return 0.5
-    return debt_minutes / (debt_minutes + HALF_COST_DEBT_MINUTES) if debt_minutes > 0 else 0.0
+def number(column: Floats, row: int | None) -> float | None:
+    """One value, or None if it or its row is unknown."""
+    return None if row is None or math.isnan(column[row]) else float(column[row])
 
 
-def history_cost(heat: DeviceHeat) -> float:
-    """Debt, cycle budget and position together, from 0 to 1."""
-    position = 0.5
-    if heat.inlet_c is not None:
-        position = _unit((heat.inlet_c - COOL_INLET_C) / (HOT_INLET_C - COOL_INLET_C))
-    return 0.6 * debt_cost(heat) + 0.25 * _unit(heat.budget_used or 0.0) + 0.15 * position
+def filled(values: Floats, fallback: Floats | float) -> Floats:
+    return np.where(np.isnan(values), fallback, values)
 
 
-def _unit(value: float) -> float:
-    return 0.0 if value < 0 else 1.0 if value > 1 else value
+_NUMBERS = (
+    "age_s",
+    "temperature_c",
+    "recent_c",
+    "rising_k_per_min",
+    "recent_power_w",
+    "peak_power_w",
+    "throttle_c",
+    "other_headroom_k",
+    "debt_minutes",
+    "budget_used",
+    "inlet_c",
+    "share",
+)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from thermoledger.control.placement.heat import Forecast
+from thermoledger.control.placement.forecast import Forecast
 from thermoledger.control.placement.settings import Priority
 
 FIRST_GUESS_TOKENS_PER_S = 5000.0
@@ -41,8 +41,7 @@ class Backend:
     load_order: float = 0.0  # the same by load alone
     low_priority_limit: float = math.inf
     share: float = 1.0
-    forecast: Forecast | None = None
-    partly_unknown: bool = False  # some of its devices have no forecast
+    forecast: Forecast[float] | None = None
     debt_minutes: float | None = None
     heat_cost: float = 0.0
     history_cost: float = 0.0

@@ -7,7 +7,7 @@ from operator import attrgetter
 from thermoledger.control.placement import cost
 from thermoledger.control.placement.affinity import PrefixIndex, cached_tokens
 from thermoledger.control.placement.decision import Decision, chosen
-from thermoledger.control.placement.heat import DeviceHeat, forecast, history_cost, worst_forecast
+from thermoledger.control.placement.heat import DeviceHeat
 from thermoledger.control.placement.load import (
     LAST_RESORT_SHARE,
     LEARNING_RATE,
@@ -16,6 +16,7 @@ from thermoledger.control.placement.load import (
     Ticket,
 )
 from thermoledger.control.placement.settings import PlacementSettings
+from thermoledger.control.placement.standing import price_backends
 
 __all__ = ["Backend", "Decision", "DeviceHeat", "PlacementSettings", "Placer", "Request", "Ticket"]
 
@@ -167,39 +168,12 @@ class Placer:
         return shortlist
 
     def _reassess(self, now_s: float) -> None:
-        settings = self._settings
+        settings, backends = self._settings, self._backends
         self._reassess_at_s = now_s + settings.stale_after_s / 10
-        for backend in self._backends:
-            self._read_devices(backend, now_s)
-        weight = settings.heat_weight if settings.policy == "thermal" else 0.0
-        known = [b.forecast for b in self._backends if b.forecast and not b.partly_unknown]
-        free_below_c = cost.free_below_c(known, weight)
-        for backend in self._backends:
-            price = cost.standing_cost(backend.forecast, backend.history_cost, free_below_c)
-            if backend.partly_unknown:
-                price = max(price, cost.standing_cost(None, backend.history_cost, free_below_c))
-            backend.heat_cost = weight * price
+        if backends:
+            price_backends(backends, self._heat, settings, now_s)
+        for backend in backends:
             _reorder(backend)
-
-    def _read_devices(self, backend: Backend, now_s: float) -> None:
-        forecasts, debts = [], []
-        share, history = 1.0, 0.0
-        for device_id in backend.device_ids:
-            heat, heard_s = self._heat.get(device_id, (None, -math.inf))
-            if heat is None or now_s - heard_s > self._settings.stale_after_s:
-                history = 1.0
-                continue
-            if known := forecast(heat, self._settings, now_s - heard_s):
-                forecasts.append(known)
-            if heat.debt_minutes is not None:
-                debts.append(heat.debt_minutes)
-            share, history = min(share, heat.share), max(history, history_cost(heat))
-        count = len(backend.device_ids)
-        backend.forecast = worst_forecast(forecasts) if forecasts else None
-        backend.partly_unknown = len(forecasts) < count
-        backend.debt_minutes = max(debts) if debts and len(debts) == count else None
-        backend.share = max(LAST_RESORT_SHARE, share)
-        backend.history_cost = history if count else 1.0
 
 
 def _reorder(backend: Backend) -> None:

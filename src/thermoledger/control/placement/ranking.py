@@ -1,20 +1,14 @@
 """The ranking for outside schedulers: the thermal policy's standing prices, without the load."""
 
-from collections.abc import Iterable, Sequence
-from math import inf
-from operator import attrgetter
+from collections.abc import Sequence
+from typing import Any
 
-import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
 from thermoledger.control.placement import cost
-from thermoledger.control.placement.heat import (
-    LONG_PROMPT_S,
-    DeviceHeat,
-    Forecast,
-    debt_cost,
-    forecast,
-    history_cost,
-)
+from thermoledger.control.placement.forecast import forecast
+from thermoledger.control.placement.heat import DeviceHeat, HeatColumns, Rows, filled
 from thermoledger.control.placement.settings import PlacementSettings, Priority
 
 # A device ranks below all of those whose code has a lower tier, whatever their costs.
@@ -33,78 +27,106 @@ CAREFREE_C = 60.0
 HEAT_COST_PER_K = 0.04
 # For high priority, each share of the cycle budget past a half counts as this much debt.
 DEBT_MINUTES_PER_BUDGET = 1440.0
+_CODES = tuple(TIERS)
+_TIERS = np.array(list(TIERS.values()))
 
 
-class Ranked(msgspec.Struct, gc=False):
-    """A device with its sort keys."""
+class Assessment:
+    """Every GPU's code, weight and place, as columns. Records are built only when asked for."""
 
-    heat: DeviceHeat
-    normal: tuple[int, float, float, str]
-    high: tuple[int, float, float, str]
+    def __init__(self, heat: HeatColumns, settings: PlacementSettings) -> None:
+        self.heat = heat
+        self._settings = settings
+        self._forecast = known = forecast(heat, settings)
+        self._history = cost.history_cost(heat)
+        sustained_c, burst_headroom_k = known.sustained_c, known.burst_headroom_k()
+        free_below_c = cost.free_below_c(sustained_c, known.leverage, settings.heat_weight)
+        standing = cost.standing_cost(sustained_c, known.leverage, self._history, free_below_c)
+        standing += filled(cost.risk_cost(cost.RISK_MARGIN_K - burst_headroom_k), 0.0)
+        self.weight = heat.share / (1 + settings.heat_weight * standing)
+        first_that_holds = {
+            "stuck_slow": heat.stuck_slow,
+            "unknown": np.isnan(heat.age_s),
+            "stale": np.isnan(sustained_c),
+            "throttling": heat.throttling,
+            "cooling": heat.share < 1,
+            "near_throttle": burst_headroom_k < cost.RISK_MARGIN_K,
+            "warm": sustained_c > max(free_below_c, CAREFREE_C),
+        }
+        codes = [_CODES.index(code) for code in first_that_holds]
+        self._codes = np.select(list(first_that_holds.values()), codes, _CODES.index("ok"))
+
+    def best_first(
+        self, priority: Priority, limit: int | None = None, ids: Sequence[str] | None = None
+    ) -> list[DeviceHeat]:
+        """Of all GPUs, or of these. An id that the ledger does not know comes last."""
+        known = self.heat.names.rows
+        if ids is None:
+            rows, unknown_ids = np.arange(len(self.heat)), []
+        else:
+            rows = np.array([known[each] for each in set(ids) if each in known], dtype=np.intp)
+            unknown_ids = [each for each in set(ids) if each not in known]
+        keys = self._keys(priority)
+        if limit is not None and limit < len(rows):
+            rows = _lowest(keys, rows, limit)
+        ranking = self.entries(rows[np.lexsort([key[rows] for key in reversed(keys)])])
+        if unknown_ids:
+            blank = HeatColumns.of([DeviceHeat(id=each) for each in unknown_ids])
+            ranking += Assessment(blank, self._settings).best_first(priority)
+        return ranking[:limit]
+
+    def entries(self, rows: Rows) -> list[DeviceHeat]:
+        """Records of these rows, each with its `code`, `reason` and `weight`."""
+        entries, known = self.heat.entries(rows), self._forecast
+        columns = self._codes, self.weight, known.sustained_c, known.headroom_k
+        for heat, code, weight, sustained_c, headroom_k in zip(
+            entries, *(column[rows].tolist() for column in columns), strict=True
+        ):
+            heat.code, heat.weight = _CODES[code], weight
+            heat.reason = f"{_present(heat, sustained_c, headroom_k)}; {_history(heat)}"
+        return entries
+
+    def _keys(self, priority: Priority) -> list[NDArray[Any]]:
+        """The most significant first."""
+        heat, sustained_c = self.heat, self._forecast.sustained_c
+        # In whole percents, so that a trace of fatigue does not outrank a real difference in debt.
+        budget_used = np.trunc(100 * filled(heat.budget_used, 0.0)) / 100
+        if priority == "high":
+            overdrawn = np.maximum(budget_used - 0.5, 0.0)
+            price = filled(heat.debt_minutes, np.inf) + DEBT_MINUTES_PER_BUDGET * overdrawn
+        else:
+            warm_k = np.fmax(sustained_c - CAREFREE_C, 0.0)
+            # Position tells what more load would do to a warm device; a cool one has room anyway.
+            price = HEAT_COST_PER_K * warm_k * (1 + self._history) + cost.debt_cost(heat)
+            price += budget_used / 2
+        return [_TIERS[self._codes], price, filled(sustained_c, np.inf), heat.names.id_order]
 
 
-def assess(devices: Sequence[DeviceHeat], settings: PlacementSettings) -> list[Ranked]:
-    """Fills in each device's `code`, `reason` and `weight`."""
-    forecasts = [forecast(heat, settings) for heat in devices]
-    free_below_c = cost.free_below_c([each for each in forecasts if each], settings.heat_weight)
-    return [
-        _assess(heat, known, free_below_c, settings.heat_weight)
-        for heat, known in zip(devices, forecasts, strict=True)
-    ]
+def _lowest(keys: Sequence[NDArray[Any]], rows: Rows, count: int) -> Rows:
+    """The `count` rows that sort first, in no order and without sorting. The last key is unique."""
+    found = []
+    for key in keys:
+        values = key[rows]
+        cut = np.partition(values, count - 1)[count - 1]
+        found.append(rows[values < cut])
+        rows, count = rows[values == cut], count - len(found[-1])
+    return np.concatenate([*found, rows])
 
 
-def best_first(assessed: Iterable[Ranked], priority: Priority) -> list[DeviceHeat]:
-    ordered = sorted(assessed, key=attrgetter("high" if priority == "high" else "normal"))
-    return [each.heat for each in ordered]
-
-
-def _assess(heat: DeviceHeat, known: Forecast | None, free_below_c: float, weight: float) -> Ranked:
-    history = history_cost(heat)
-    standing = cost.standing_cost(known, history, free_below_c)
-    if known and heat.temperature_c is not None:
-        burst_headroom_k = known.headroom_k - known.burst_rise_k(LONG_PROMPT_S)
-        standing += cost.risk_cost(cost.RISK_MARGIN_K - burst_headroom_k)
-        heat.code = _code(heat, burst_headroom_k, known.sustained_c > max(free_below_c, CAREFREE_C))
-        heat.reason = _reason(heat, known)
-        warm_k = max(0.0, known.sustained_c - CAREFREE_C)
-        # Position tells what more load would do to a warm device; a cool one has room anyway.
-        price = HEAT_COST_PER_K * warm_k * (1 + history) + debt_cost(heat)
-        now_c = known.sustained_c
-    else:
-        heat.code, heat.reason = _why_unknown(heat)
-        price, now_c = debt_cost(heat), inf
-    heat.weight = heat.share / (1 + weight * standing)
-    # In whole percents, so that a trace of fatigue does not outrank a real difference in debt.
-    budget_used = int(100 * (heat.budget_used or 0.0)) / 100
-    owed_minutes = inf if heat.debt_minutes is None else heat.debt_minutes
-    owed_minutes += DEBT_MINUTES_PER_BUDGET * max(0.0, budget_used - 0.5)
-    tier = TIERS[heat.code]
-    return Ranked(
-        heat, (tier, price + budget_used / 2, now_c, heat.id), (tier, owed_minutes, now_c, heat.id)
-    )
-
-
-def _code(heat: DeviceHeat, burst_headroom_k: float, warm: bool) -> str:
+def _present(heat: DeviceHeat, sustained_c: float, headroom_k: float) -> str:
+    if heat.code == "stuck_slow":
+        return "its clocks are stuck low, so cool is not healthy"
+    if heat.code == "unknown":
+        return "its temperature is unknown"
+    if heat.code == "stale":
+        return f"its last reading is {heat.age_s:.0f} s old"
     if heat.throttling:
-        return "throttling"
-    if heat.share < 1:
-        return "cooling"
-    if burst_headroom_k < cost.RISK_MARGIN_K:
-        return "near_throttle"
-    return "warm" if warm else "ok"
-
-
-def _reason(heat: DeviceHeat, known: Forecast) -> str:
-    reason = f"{known.sustained_c:.0f} °C, "
-    if heat.throttling:
-        reason += "and throttling; "
-    elif known.headroom_k > 0:
-        reason += f"{known.headroom_k:.0f} K from throttling; "
+        text = f"{sustained_c:.0f} °C, and throttling"
+    elif headroom_k > 0:
+        text = f"{sustained_c:.0f} °C, {headroom_k:.0f} K from throttling"
     else:
-        reason += "at or past its limit; "
-    if heat.share < 1:
-        reason += f"cooling down at {heat.share:.0%} of its load; "
-    return reason + _history(heat)
+        text = f"{sustained_c:.0f} °C, at or past its limit"
+    return f"{text}; cooling down at {heat.share:.0%} of its load" if heat.share < 1 else text
 
 
 def _history(heat: DeviceHeat) -> str:
@@ -113,11 +135,3 @@ def _history(heat: DeviceHeat) -> str:
     if heat.budget_used and heat.budget_used >= 0.01:
         text += f"; {heat.budget_used:.0%} of its cycle budget used"
     return text
-
-
-def _why_unknown(heat: DeviceHeat) -> tuple[str, str]:
-    if heat.stuck_slow:
-        return "stuck_slow", f"its clocks are stuck low, so cool is not healthy; {_history(heat)}"
-    if heat.age_s is None:
-        return "unknown", f"its temperature is unknown; {_history(heat)}"
-    return "stale", f"its last reading is {heat.age_s:.0f} s old; {_history(heat)}"

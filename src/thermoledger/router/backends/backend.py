@@ -9,13 +9,12 @@ from typing import Any
 
 from thermoledger.control.placement import placer as placement
 from thermoledger.control.placement.health import Health
+from thermoledger.control.placement.limit import GuardLimit
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.router.backends.upstream import Pool
 from thermoledger.router.settings import BackendSettings, Endpoint, parse_endpoint
 from thermoledger.router.telemetry.meters import Meters
 from thermoledger.router.wire.outbox import Outbox
-
-PEAK_WINDOW_S = 120.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,12 +58,8 @@ class Backend:
         self.meters = Meters()
         # None until it has answered. Empty if it will not say, and then it is offered every model.
         self.listed_models: dict[str, dict[str, Any]] | None = None
-        self.guard_state = "normal"
+        self.guard = GuardLimit()
         self.warned_unwatched = False
-        self.peak_outstanding = 0
-        self._earlier_peak = 0
-        self._peak_since_s = 0.0
-        self._warning_limit = 1
         self.pool = Pool(link.endpoint, link.tls, outbox)
         self.relink(link)
 
@@ -86,25 +81,7 @@ class Backend:
             return {name: (self.listed_models or {}).get(name, {}) for name in configured}
         return self.listed_models
 
-    def age_peak(self, now_s: float) -> None:
-        # Under a limit the peak says nothing of demand, and each warning would halve it again.
-        if self.guard_state != "normal":
-            self._peak_since_s = now_s
-        elif now_s - self._peak_since_s > PEAK_WINDOW_S:
-            self._earlier_peak = self.peak_outstanding
-            self.peak_outstanding, self._peak_since_s = self.placed.outstanding, now_s
-
-    def set_guard_state(self, state: str) -> None:
-        if self.guard_state == "normal":
-            self._warning_limit = max(1, max(self.peak_outstanding, self._earlier_peak) // 2)
-        self.guard_state = state
-
     @property
     def limit(self) -> int | None:
         settings = self.link.settings
-        if self.guard_state == "critical":
-            return 0
-        if self.guard_state == "warning":
-            limit = settings.warning_max_requests or self._warning_limit
-            return min(limit, settings.max_requests or limit)
-        return settings.max_requests
+        return self.guard.requests(settings.max_requests, settings.warning_max_requests)

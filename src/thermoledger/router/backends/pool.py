@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Container, Mapping, Sequence
 
+from thermoledger.control.placement.limit import worst_state
 from thermoledger.control.placement.placer import Placer
 from thermoledger.model.events import Event
 from thermoledger.router.backends.backend import Backend, link_to
@@ -68,11 +69,10 @@ class Fleet:
     def obey_guards(self, states: Mapping[str, str]) -> None:
         """`states` has each device whose armed guard is at warning or critical."""
         for backend in list(self.backends.values()):
-            own = {states.get(device_id) for device_id in backend.placed.device_ids}
-            state = "critical" if "critical" in own else "warning" if "warning" in own else "normal"
-            if state == backend.guard_state:
+            state = worst_state(map(states.get, backend.placed.device_ids))
+            if state == backend.guard.state:
                 continue
-            backend.set_guard_state(state)
+            backend.guard.set_state(state)
             self.placer.set_limit(backend.placed, backend.limit)
             action = {
                 "critical": "gets no new requests: its guard is critical.",

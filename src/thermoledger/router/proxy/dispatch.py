@@ -130,8 +130,8 @@ class Dispatcher:
         counts[decision.code] = counts.get(decision.code, 0) + 1
         backend.meters.request_seconds(placed.outstanding, now_s)
         ticket = self._placer.begin(placed, job.needs, now_s)
-        if placed.outstanding > backend.peak_outstanding:
-            backend.peak_outstanding = placed.outstanding
+        if placed.outstanding > backend.guard.peak:
+            backend.guard.peak = placed.outstanding
         job.send(backend, ticket, reason, group.model)
         return True
 

@@ -11,6 +11,7 @@ from starlette.concurrency import run_in_threadpool
 
 from thermoledger.control.cooldown.planner import Change, Cooldown, CooldownRefused, Planner
 from thermoledger.control.cooldown.settings import MAX_DURATION_S, MAX_SHARE, CooldownSettings
+from thermoledger.control.placement.heat import number
 from thermoledger.ledger.records.cooldowns import KIND, change_cooldowns, load_cooldowns
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.events import Event
@@ -21,7 +22,6 @@ from thermoledger.server.state.placement_board import PlacementBoard
 from thermoledger.store import events
 
 PLAN_PERIOD_S = 2.0
-PLAN_CPU_SHARE = 0.01  # a large fleet is planned less often
 DeviceName = Annotated[str, msgspec.Meta(min_length=1, max_length=1000)]
 
 
@@ -43,24 +43,18 @@ class Cooldowns:
         self._board = board
         settings = context.settings.section("cooldown", CooldownSettings)
         self._planner = Planner(settings, board.settings)
-        self._plan_at_s = 0.0
 
     def plan(self) -> None:
-        stored = load_cooldowns(self._ledger.database)
-        self._board.set_cooldowns(stored)
-        if time.monotonic() < self._plan_at_s:
-            return
-        devices = self._board.current().devices
-        started_s = time.thread_time()
+        stored = self._board.cooldowns = load_cooldowns(self._ledger.database)
+        devices = self._board.heat()
         # Most rounds change nothing, and need not take the lock.
         if self._planner.plan(stored, devices, time.time()).cooldowns != stored:
             self._change(lambda locked: self._planner.plan(locked, devices, time.time()))
-        self._plan_at_s = time.monotonic() + (time.thread_time() - started_s) / PLAN_CPU_SHARE
 
     def start(self, asked: Start) -> Event:
         device_id = self._ledger.find_device(asked.device).device.id
-        devices = self._board.current().devices
-        if device_id not in devices:
+        devices = self._board.heat()
+        if device_id not in devices.names.rows:
             raise ThermoledgerError(f"{device_id!r} is not a GPU that placement ranks")
         return self._change(
             lambda locked: self._planner.start(
@@ -77,21 +71,22 @@ class Cooldowns:
 
     def end(self, asked: End) -> Event:
         device_id = self._ledger.find_device(asked.device).device.id
-        devices = self._board.current().devices
+        devices = self._board.heat()
         change = self._change(
             lambda locked: self._planner.end(locked, devices, device_id, time.time())
         )
         return change.events[-1]
 
     def listing(self, limit: int) -> dict[str, object]:
-        now_s, devices = time.time(), self._board.current().devices
+        now_s, devices = time.time(), self._board.heat()
+        names = devices.names
         running = [
             {
                 "id": each.device_id,
-                "host": heat.host if (heat := devices.get(each.device_id)) else None,
-                "index": heat.index if heat else None,
+                "host": None if row is None else names.hosts[row],
+                "index": None if row is None else names.indexes[row],
                 "state": "cooling" if now_s < each.ends_s else "ramping",
-                "share": round(each.share_at(now_s, heat.recent_c if heat else None), 3),
+                "share": round(each.share_at(now_s, number(devices.recent_c, row)), 3),
                 "started_s": each.started_s,
                 "ends_s": each.ends_s,
                 "code": each.code,
@@ -99,34 +94,29 @@ class Cooldowns:
             }
             for each in load_cooldowns(self._ledger.database)
             if not each.is_over(now_s)
+            for row in [names.rows.get(each.device_id)]
         ]
         with self._ledger.database.reading() as connection:
             past = events.find(connection, kinds=[KIND], limit=limit)
         return {"at_s": now_s, "cooldowns": running, "events": past}
 
     def metrics(self) -> Iterator[Metric]:
-        devices = self._board.current().devices.values()
-        labels = [[heat.id, heat.host or ""] for heat in devices]
+        assessment = self._board.assessment()
+        names = assessment.heat.names
+        labels = [[each, host or ""] for each, host in zip(names.ids, names.hosts, strict=True)]
         for name, purpose, values in (
-            (
-                "cooldown_share",
-                "Share of its load that a cooldown allows",
-                [d.share for d in devices],
-            ),
-            (
-                "placement_weight",
-                "Traffic it should get; a cool GPU has 1",
-                [d.weight for d in devices],
-            ),
+            ("cooldown_share", "Share of its load that a cooldown allows", assessment.heat.share),
+            ("placement_weight", "Traffic it should get; a cool GPU has 1", assessment.weight),
         ):
-            yield gauge(name, purpose, DEVICE_LABELS, list(zip(labels, values, strict=True)))
+            samples = list(zip(labels, values.tolist(), strict=True))
+            yield gauge(name, purpose, DEVICE_LABELS, samples)
 
     def _change(self, decide: Callable[[list[Cooldown]], Change]) -> Change:
         try:
             change = change_cooldowns(self._ledger.database, decide)
         except CooldownRefused as refusal:
             raise HTTPException(409, str(refusal)) from None
-        self._board.set_cooldowns(change.cooldowns)
+        self._board.cooldowns = change.cooldowns
         return change
 
 

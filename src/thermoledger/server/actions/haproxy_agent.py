@@ -7,17 +7,23 @@ The answer is only ever a percentage. `ready` or `up` would undo an operator's o
 import asyncio
 import contextlib
 import logging
-import math
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 
-from thermoledger.control.cluster.balancer_weights import FULL_PERCENT, Weight, lowered_weights
+import numpy as np
+
+from thermoledger.control.cluster.balancer_weights import (
+    FULL_PERCENT,
+    Weight,
+    lowered_weights,
+    rows_by_name,
+    weight_event,
+)
 from thermoledger.control.cluster.settings import HaproxySettings
 from thermoledger.control.placement.heat import DeviceHeat
 from thermoledger.ledger.records import cluster_log
 from thermoledger.model.errors import ThermoledgerError
-from thermoledger.model.events import Event
-from thermoledger.net.listen import has_bearer_token, parse_listen, read_token, write_token
+from thermoledger.net.listen import bears, parse_listen, read_token, write_token
 from thermoledger.server.context import Context
 from thermoledger.server.running import listening_socket
 from thermoledger.server.state.placement_board import PlacementBoard
@@ -48,12 +54,12 @@ class Agent:
         self._asked_s: dict[str, float] = {}  # by backend, which is known by its list of names
         self._weights: dict[str, Weight] = {}
         self._weighed_s = 0.0
-        self._strangers: set[str] = set()
+        self._unknown_backends: set[str] = set()
         self._paused = self._refused = False
 
     @contextlib.asynccontextmanager
     async def listening(self) -> AsyncIterator[None]:
-        server = await asyncio.start_server(self._converse, sock=self._socket, limit=MAX_LINE_BYTES)
+        server = await asyncio.start_server(self._answer, sock=self._socket, limit=MAX_LINE_BYTES)
         async with server:
             yield
 
@@ -63,34 +69,32 @@ class Agent:
         for name, asked_s in self._asked_s.copy().items():
             if time.monotonic() - asked_s > FORGET_AFTER_S:
                 del self._asked_s[name]
-        by_name = _by_name(self._board.current().devices.values())
-        backends = {
-            backend: [heat for name in backend.split(",") for heat in by_name.get(name, ())]
-            for backend in self._asked_s.copy()
-        }
-        strangers = {backend for backend, own in backends.items() if not own}
-        for backend in strangers - self._strangers:
+        backends = self._gpus_by_backend()
+        unknown_backends = {backend for backend, own in backends.items() if not own}
+        for backend in unknown_backends - self._unknown_backends:
             log.warning("HAProxy asks about %r, which names no GPU or host in the ledger", backend)
         before, share = self._weights, 0.0 if self._paused else self._settings.max_share
         self._weights = lowered_weights(backends, before.keys(), share)
-        self._weighed_s, self._strangers = time.monotonic(), strangers
+        self._weighed_s, self._unknown_backends = time.monotonic(), unknown_backends
         changed = sorted(before.keys() ^ self._weights.keys())
-        cluster_log.record(self._database, [self._event(b, backends.get(b, [])) for b in changed])
+        dry_run, now_s = self._settings.dry_run, time.time()
+        events = [
+            weight_event(b, self._weights.get(b), backends.get(b, ()), dry_run, now_s)
+            for b in changed
+        ]
+        cluster_log.record(self._database, events)
 
-    def _event(self, backend: str, own: list[DeviceHeat]) -> Event:
-        weight, dry_run = self._weights.get(backend), self._settings.dry_run
-        what = f"lowered to {weight.percent}%. {weight.reason}." if weight else "restored."
-        return Event(
-            time.time(),
-            "traffic",
-            f"{'dry_run_' if dry_run else ''}haproxy_weight_{'lowered' if weight else 'restored'}",
-            f"{'Dry run: ' if dry_run else ''}HAProxy's weight for {backend} is {what}",
-            device_ids=tuple(heat.id for heat in own),
-            subject=backend,
-            numbers={"percent": weight.percent if weight else FULL_PERCENT},
-        )
+    def _gpus_by_backend(self) -> dict[str, list[DeviceHeat]]:
+        if not (asked := list(self._asked_s.copy())):
+            return {}
+        assessment = self._board.assessment()
+        by_name = rows_by_name(assessment.heat)
+        rows = {b: [row for name in b.split(",") for row in by_name.get(name, ())] for b in asked}
+        wanted = sorted(set().union(*rows.values()))
+        entries = dict(zip(wanted, assessment.entries(np.array(wanted, np.intp)), strict=True))
+        return {backend: [entries[row] for row in own] for backend, own in rows.items()}
 
-    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError, ValueError):
             async with asyncio.timeout(READ_TIMEOUT_S):
                 line = await reader.readline()
@@ -115,20 +119,6 @@ class Agent:
         if weight is None or self._settings.dry_run or now_s - self._weighed_s > STALE_AFTER_S:
             return FULL_PERCENT
         return weight.percent
-
-
-def _by_name(devices: Iterable[DeviceHeat]) -> dict[str, list[DeviceHeat]]:
-    """A host or a slot stands for the GPUs that are in it now, not for those that once were."""
-    found: dict[str, list[DeviceHeat]] = {}
-    slots: dict[tuple[str, int | str], DeviceHeat] = {}
-    for heat in sorted(devices, key=lambda heat: math.inf if heat.age_s is None else heat.age_s):
-        found[heat.id] = [heat]
-        if heat.host:
-            slots.setdefault((heat.host, heat.id if heat.index is None else heat.index), heat)
-    for (host, index), heat in slots.items():
-        found.setdefault(host, []).append(heat)
-        found.setdefault(f"{host}/gpu{index}", [heat])
-    return found
 
 
 def install(context: Context, board: PlacementBoard) -> None:

@@ -1,11 +1,11 @@
 """GET /api/v1/placement: the ranking that routers and outside schedulers ask for."""
 
+from collections.abc import Container
 from typing import Annotated
 
 from fastapi import FastAPI, Query, Response
 
-from thermoledger.control.placement.heat import DeviceHeat, Ranking
-from thermoledger.control.placement.ranking import Ranked, assess, best_first
+from thermoledger.control.placement.heat import Ranking
 from thermoledger.control.placement.settings import PlacementSettings, Priority
 from thermoledger.server.actions import cooldowns, haproxy_agent
 from thermoledger.server.context import Context
@@ -18,8 +18,8 @@ MAX_IDS = 10_000
 
 def install(app: FastAPI, context: Context) -> None:
     settings = context.settings.section("placement", PlacementSettings)
-    board = PlacementBoard(context.fleet.placeable_figures, settings)
-    context.jobs.every(FOLLOW_PERIOD_S, "placement", board.follow)
+    board = PlacementBoard(context.fleet, settings)
+    context.jobs.every(FOLLOW_PERIOD_S, "placement", board.heat)
     cooldowns.install(app, context, board)
     haproxy_agent.install(context, board)
 
@@ -35,12 +35,11 @@ def install(app: FastAPI, context: Context) -> None:
         ] = None,
     ) -> Response:
         """GPUs for a new request, best first. One whose temperature is unknown comes last."""
-        ranked = board.current().ranked
-        chosen = _chosen(ranked, ids, settings) if ids else ranked.values()
-        return json_response(Ranking(best_first(chosen, priority)[:limit]))
+        assessment = board.assessment()
+        wanted = _split(ids, assessment.heat.names.rows) if ids else None
+        return json_response(Ranking(assessment.best_first(priority, limit, wanted)))
 
 
-def _chosen(ranked: dict[str, Ranked], ids: list[str], settings: PlacementSettings) -> list[Ranked]:
-    wanted = {part for given in ids for part in ([given] if given in ranked else given.split(","))}
-    strangers = [DeviceHeat(id=device_id) for device_id in wanted if device_id not in ranked]
-    return [ranked[each] for each in wanted if each in ranked] + assess(strangers, settings)
+def _split(ids: list[str], known: Container[str]) -> list[str]:
+    """An id may itself hold a comma."""
+    return [part for given in ids for part in ([given] if given in known else given.split(","))]
