@@ -9,7 +9,6 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
-from tests.support.figures import figures_of
 from thermoledger.control.cooldown.planner import Planner
 from thermoledger.control.cooldown.settings import CooldownSettings
 from thermoledger.control.placement.heat import Ranking

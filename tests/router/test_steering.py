@@ -181,7 +181,7 @@ async def test_time_per_token_is_reported_without_the_prefill(rig, monkeypatch):
 
     clock, delivered = Clock(), asyncio.Queue()
     for module in ("exchange", "dispatch"):
-        monkeypatch.setattr(f"thermoledger.router.{module}.time", clock)
+        monkeypatch.setattr(f"thermoledger.router.proxy.{module}.time", clock)
 
     async def script(_, writer):
         writer.write(b"HTTP/1.0 200 OK\r\nContent-Type: text/event-stream\r\n\r\n")

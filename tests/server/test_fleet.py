@@ -17,17 +17,17 @@ def read(recorder, numbers):
 
 def test_a_gpu_is_ranked_by_its_present_until_its_history_has_been_read(tmp_path):
     def heat():
-        return PlacementBoard(fleet.placeable_figures, PlacementSettings()).current().devices
+        return PlacementBoard(fleet, PlacementSettings()).heat().entries()
 
     with open_ledger(tmp_path) as ledger:
         recorder = Recorder(ledger)
         fleet = Fleet(ledger, recorder)
         read(recorder, range(100))
         fleet.refresh(lambda _: True)  # stops after one device
-        assert [each.temperature_c for each in heat().values()] == [80] * 100
-        assert sum(each.debt_minutes is None for each in heat().values()) == 99
+        assert [each.temperature_c for each in heat()] == [80] * 100
+        assert sum(each.debt_minutes is None for each in heat()) == 99
         fleet.refresh()
-        assert [round(each.debt_minutes, 1) for each in heat().values()] == [0.1] * 100
+        assert [round(each.debt_minutes, 1) for each in heat()] == [0.1] * 100
 
 
 def test_a_gpu_that_appears_during_a_round_does_not_wait_for_the_next(tmp_path):

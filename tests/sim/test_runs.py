@@ -83,7 +83,7 @@ def test_the_ledger_sees_late_whole_degrees_and_fits_its_own_model():
     def tick(now_s):
         observer.tick(round(now_s))
         true_c.append(plant.engines[0].die.temperature_c)
-        seen_c.append(observer.devices(now_s)["spark0"].temperature_c)
+        seen_c.append(observer.devices(now_s).entries()[0].temperature_c)
 
     still_room = Scenario(SCENARIOS["spark-trio"](1).gpus)
     plant = Plant(still_room, lambda *_: None, lambda *_: None, tick)
@@ -95,7 +95,7 @@ def test_the_ledger_sees_late_whole_degrees_and_fits_its_own_model():
     assert seen_c[:2] == [None, None]
     assert seen_c[2:] == [round(each) for each in seen_c[2:]]
     assert seen_c[2:] == pytest.approx(true_c[:-2], abs=1.8)
-    worked, idle, _ = observer.devices(610).values()
+    worked, idle, _ = observer.devices(610).entries()
     true_k_per_w = sum(plant.scenario.gpus[0].resistances_k_per_w)
     assert sum(worked.resistances_k_per_w) == pytest.approx(true_k_per_w, rel=0.1)
     assert idle.resistances_k_per_w == ()

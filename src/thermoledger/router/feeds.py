@@ -9,9 +9,10 @@ from urllib.parse import urlencode
 import msgspec
 
 from thermoledger.control.placement.heat import DeviceHeat, Ranking
-from thermoledger.model import channels
+from thermoledger.control.placement.limit import worst_state
+from thermoledger.control.placement.news import aged, heat_of_reading, with_news
 from thermoledger.net.fetch import Fetcher
-from thermoledger.net.guard_status import PATH, GuardReading, NotAGuardStatus, read_status
+from thermoledger.net.guard_status import PATH, NotAGuardStatus, read_status
 from thermoledger.net.listen import any_token
 from thermoledger.net.policy import HttpError
 from thermoledger.router.settings import parse_endpoint
@@ -94,27 +95,18 @@ class GuardFeed(_Feed):
         binding = answer.armed and answer.state in ("warning", "critical")
         ids = [*answer.device_ids, *(reading.device.id for reading in answer.readings)]
         self.states = dict.fromkeys(ids, answer.state) if binding else {}
-        self.devices = {heat.id: heat for heat in map(_heat, answer.readings)}
+        self.devices = {
+            each.device.id: heat_of_reading(each.device, each.values, each.age_s)
+            for each in answer.readings
+        }
         self._renew(max(answer.fresh_for_s, poll_s + TIMEOUT_S))
-
-
-def _heat(reading: GuardReading) -> DeviceHeat:
-    values, limits = reading.values, reading.device.limits
-    return DeviceHeat(
-        id=reading.device.id,
-        age_s=reading.age_s,
-        temperature_c=values.get(channels.DIE, values.get(channels.BOARD)),
-        throttle_c=limits.max_operating_c or limits.slowdown_c,
-        throttling=bool(values.get(channels.THERMAL_THROTTLE)),
-    )
 
 
 def guard_states(guards: Iterable[GuardFeed], now_s: float) -> dict[str, str]:
     states: dict[str, str] = {}
     for guard in guards:
         for device_id, state in guard.states.items() if guard.is_fresh(now_s) else ():
-            if states.get(device_id) != "critical":
-                states[device_id] = state
+            states[device_id] = worst_state((state, states.get(device_id)))
     return states
 
 
@@ -125,27 +117,10 @@ def merged_heat(
     merged = {device_id: DeviceHeat(id=device_id) for device_id in ids}
     if ledger and ledger.is_fresh(now_s):
         for device_id in merged.keys() & ledger.devices.keys():
-            merged[device_id] = _aged(ledger.devices[device_id], now_s - ledger.received_s)
+            merged[device_id] = aged(ledger.devices[device_id], now_s - ledger.received_s)
     for guard in guards:
         for device_id, heat in guard.devices.items() if guard.is_fresh(now_s) else ():
             if device_id in merged:
-                merged[device_id] = _newer(merged[device_id], _aged(heat, now_s - guard.received_s))
+                news = aged(heat, now_s - guard.received_s)
+                merged[device_id] = with_news(merged[device_id], news)
     return list(merged.values())
-
-
-def _aged(heat: DeviceHeat, by_s: float) -> DeviceHeat:
-    return heat if heat.age_s is None else msgspec.structs.replace(heat, age_s=heat.age_s + by_s)
-
-
-def _newer(known: DeviceHeat, news: DeviceHeat) -> DeviceHeat:
-    if news.temperature_c is None or news.age_s is None:
-        return known
-    if known.temperature_c is not None and known.age_s is not None and known.age_s <= news.age_s:
-        return known
-    return msgspec.structs.replace(
-        known,
-        age_s=news.age_s,
-        temperature_c=news.temperature_c,
-        throttle_c=known.throttle_c or news.throttle_c,
-        throttling=news.throttling,
-    )

@@ -11,7 +11,7 @@ from thermoledger.control.placement.tracker import HeatTracker
 from thermoledger.diagnosis.fleet import DeviceDiagnosis
 from thermoledger.diagnosis.thermal.fit import NotIdentifiable, fit_model
 from thermoledger.diagnosis.thermal.grid import make_grid
-from thermoledger.diagnosis.upkeep.fatigue import Fatigue
+from thermoledger.diagnosis.upkeep.fatigue import Usage, fatigue_of
 from thermoledger.diagnosis.upkeep.packages import PACKAGES, package_of
 from thermoledger.history.summary import Summary, extend
 from thermoledger.history.thresholds import Thresholds
@@ -54,8 +54,8 @@ class _Record:
         self._summary, self._summarised = extend(self._summary, new), self.delivered
         if heat := self._summary[channels.DIE].heat:
             above_s = heat.levels.seconds_above(Thresholds().of(channels.DIE))
-            share = heat.package_cycles.totals()[1] / _PACKAGE.budget_cycles
-            fatigue = Fatigue("simulated", share, (share, share), None, _PACKAGE.budget_cycles, "")
+            life = Usage(self._summary[channels.DIE].covered_s, heat.package_cycles.totals()[1])
+            fatigue = fatigue_of(_PACKAGE, life, life)
             self.debt_minutes = self.gpu.debt_minutes + above_s / 60
             self.diagnosis = replace(self.diagnosis, fatigue=fatigue)
 

@@ -1,4 +1,4 @@
-"""Which of a scheduler's nodes should bear a mark: a taint, a drain or a heavier weight.
+"""Which of a scheduler's nodes should have a mark: a taint, a drain or a heavier weight.
 
 The marks themselves are the only record of what was done, so they outlive any ledger.
 """
@@ -10,8 +10,10 @@ from typing import NamedTuple
 
 from thermoledger.control.figures import DeviceFigures
 from thermoledger.diagnosis.kinds import KINDS
+from thermoledger.model.events import Event
 from thermoledger.model.words import device_label
 
+EVENT_KIND = "cluster"
 DEBT = "debt"
 # A marked node keeps its place under the cap until another has this much more debt.
 INCUMBENCY = 1.25
@@ -43,6 +45,31 @@ class Plan(NamedTuple):
     put: dict[str, Concern]  # most pressing first; some may be marked already
     held_back: dict[str, Concern]
     limit: int
+
+    def within_cap(self, still_marked: Iterable[str]) -> dict[str, Concern]:
+        """What may be put. A mark that could not be lifted still takes up a place."""
+        places, allowed = set(still_marked), {}
+        for name, concern in self.put.items():
+            if name in places or len(places) < self.limit:
+                places.add(name)
+                allowed[name] = concern
+        return allowed
+
+
+def mark_event(
+    code: str, reason: str, node: str, concern: Concern | None, dry_run: bool, now_s: float
+) -> Event:
+    debt_minutes = concern.debt_minutes if concern else None
+    return Event(
+        now_s,
+        EVENT_KIND,
+        f"dry_run_{code}" if dry_run else code,
+        f"Dry run: {reason}" if dry_run else reason,
+        host=concern.host if concern else node,
+        device_ids=concern.device_ids if concern else (),
+        subject=node,
+        numbers={} if debt_minutes is None else {"debt_minutes": debt_minutes},
+    )
 
 
 def cap(share: float, count: int) -> int:

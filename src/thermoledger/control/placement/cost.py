@@ -60,7 +60,8 @@ def history_cost(heat: HeatColumns) -> Floats:
     """Debt, cycle budget and position together, from 0 to 1."""
     position = filled((heat.inlet_c - COOL_INLET_C) / (HOT_INLET_C - COOL_INLET_C), 0.5)
     budget_used = filled(heat.budget_used, 0.0)
-    return 0.6 * debt_cost(heat) + 0.25 * budget_used.clip(0, 1) + 0.15 * position.clip(0, 1)
+    lasting: Floats = 0.25 * budget_used.clip(0, 1) + 0.15 * position.clip(0, 1)
+    return 0.6 * debt_cost(heat) + lasting
 
 
 def free_below_c(sustained_c: Floats, leverage: Floats, weight: float) -> float:

@@ -5,16 +5,16 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from thermoledger.control.placement.heat import HeatColumns, Model, Names, filled, model_terms
+from thermoledger.control.placement.news import throttle_c
 from thermoledger.control.placement.trend import Trends
 from thermoledger.diagnosis.fleet import DeviceDiagnosis
-from thermoledger.history.thresholds import Thresholds
 from thermoledger.live.columns import FleetColumns
 from thermoledger.model import channels
 from thermoledger.model.devices import Device
+from thermoledger.model.sensors import CHIP_SENSORS
 from thermoledger.model.series import Floats
 
-MAIN_SENSORS = (channels.DIE, channels.HOTSPOT, channels.BOARD)
-SENSORS = (*MAIN_SENSORS, channels.MEMORY, channels.VRM)
+SENSORS = (*CHIP_SENSORS, channels.MEMORY, channels.VRM)
 _NO_MODEL: Model = (), ()
 _DIAGNOSED_TERMS = 7
 
@@ -45,7 +45,7 @@ class HeatTracker:
             return fleet.present(channel)[rows]
 
         sensors_c = np.array([present(sensor) for sensor in SENSORS])
-        main = np.isnan(sensors_c[: len(MAIN_SENSORS)]).argmin(axis=0), np.arange(len(rows))
+        main = np.isnan(sensors_c[: len(CHIP_SENSORS)]).argmin(axis=0), np.arange(len(rows))
         latest_c, seen_s = sensors_c[main], fleet.last_seen_s[rows]
         trends.add(seen_s, latest_c, present(channels.POWER_W), fleet.resolution_s[rows])
         headrooms_k = self._limits_c - sensors_c
@@ -87,8 +87,8 @@ class HeatTracker:
         gpus = [devices[row] for row in rows]
         self._devices, self._rows = devices, np.array(rows, dtype=np.intp)
         self._names = Names.of(gpus)
-        by_limits = {gpu.limits: gpu for gpu in gpus}  # a fleet has few kinds of GPU
-        limits_c = {key: [_limit_c(gpu, s) for s in SENSORS] for key, gpu in by_limits.items()}
+        kinds = {gpu.limits for gpu in gpus}  # a fleet has few
+        limits_c = {kind: [throttle_c(sensor, kind) for sensor in SENSORS] for kind in kinds}
         table = np.array([limits_c[gpu.limits] for gpu in gpus], dtype=float)
         self._limits_c = table.reshape(-1, len(SENSORS)).T.copy()
         added = len(gpus) - len(self._diagnosed)
@@ -123,10 +123,3 @@ def _read(diagnosis: DeviceDiagnosis | None) -> tuple[Model, tuple[float | None,
         any(finding.kind == "stuck_slow" for finding in diagnosis.findings),
         *model_terms(model),
     )
-
-
-def _limit_c(device: Device, sensor: str) -> float | None:
-    limits = device.limits
-    if sensor == channels.DIE:
-        return limits.max_operating_c or limits.slowdown_c
-    return (sensor == channels.MEMORY and limits.memory_max_c) or Thresholds().of(sensor) + 10

@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Sequence
 
+from thermoledger.control.cluster.marks import EVENT_KIND
 from thermoledger.model.events import Event
 from thermoledger.store import documents, events
 from thermoledger.store.database import Database
 
 log = logging.getLogger(__name__)
 
-KIND = "cluster"
+KIND = EVENT_KIND
 EVERYWHERE = "*"
 _PAUSE = "cluster_pause"
 

@@ -23,7 +23,7 @@ from thermoledger.control.cluster.settings import HaproxySettings
 from thermoledger.control.placement.heat import DeviceHeat
 from thermoledger.ledger.records import cluster_log
 from thermoledger.model.errors import ThermoledgerError
-from thermoledger.net.listen import bears, parse_listen, read_token, write_token
+from thermoledger.net.listen import has_bearer_token, parse_listen, read_token, write_token
 from thermoledger.server.context import Context
 from thermoledger.server.running import listening_socket
 from thermoledger.server.state.placement_board import PlacementBoard

@@ -9,7 +9,7 @@ from fastapi import FastAPI
 from prometheus_client import Metric
 
 from thermoledger.actuators.cluster.schedulers import Marking, configured_markings
-from thermoledger.control.cluster.marks import Concern, Node, Plan
+from thermoledger.control.cluster.marks import Concern, Node, Plan, mark_event
 from thermoledger.ledger.records import cluster_log
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.events import Event
@@ -19,8 +19,11 @@ from thermoledger.server.routes.metrics import gauge
 MAX_FAILURES_PER_ROUND = 5
 
 
-class Keeper:
-    """Of one kind of mark. A dry run goes through the same rounds, on marks that it imagines."""
+class MarkReconciler:
+    """Keeps one kind of node mark in step with the ledger.
+
+    A dry run goes through the same rounds, and keeps its marks in memory only.
+    """
 
     def __init__(self, context: Context, marking: Marking) -> None:
         self.marker, self._planner, settings = marking
@@ -33,7 +36,7 @@ class Keeper:
         self._events: list[Event] = []
         self._failures: list[ThermoledgerError] = []
 
-    def keep(self) -> None:
+    def reconcile(self) -> None:
         fleet, database = self._context.fleet, self._context.ledger.database
         if not (fleet.is_leader and fleet.ready.is_set()):
             self.counts = {}
@@ -52,7 +55,7 @@ class Keeper:
         self._events, self._failures = [], []
         self._carry_out(plan, {node.name: node for node in nodes})
         self._planner.expect(self._marks.keys())
-        self._tell_held_back(plan)
+        self._record_held_back(plan)
         state = "would_mark" if self._dry_run else "marked"
         self.counts = {state: len(self._marks), "held_back": len(plan.held_back)}
         cluster_log.record(database, self._events)
@@ -62,12 +65,8 @@ class Keeper:
     def _carry_out(self, plan: Plan, nodes: dict[str, Node]) -> None:
         for name, why in plan.lift.items():
             self._attempt(partial(self._lift, name, why))
-        # A mark that could not be lifted, or was perhaps half put, takes up a place under the cap.
-        places = set(self._marks)
-        for name, concern in plan.put.items():
-            if name in places or len(places) < plan.limit:
-                places.add(name)
-                self._attempt(partial(self._put, nodes[name], concern))
+        for name, concern in plan.within_cap(self._marks).items():
+            self._attempt(partial(self._put, nodes[name], concern))
 
     def _attempt(self, step: Callable[[], None]) -> None:
         """One node's failure does not hold up the others."""
@@ -82,7 +81,7 @@ class Keeper:
         if not self._dry_run:
             self.marker.lift(name)
         del self._marks[name]
-        self._tell("lifted", f"lifted from {name}. {why}", name, self._concerns.pop(name, None))
+        self._record("lifted", f"lifted from {name}. {why}", name, self._concerns.pop(name, None))
 
     def _put(self, node: Node, concern: Concern) -> None:
         name, mark, now_s = node.name, self.marker.mark_for(concern), time.time()
@@ -93,45 +92,36 @@ class Keeper:
             return
         self._marks[name] = mark
         if mark != node.mark:
-            self._tell("put", f"put on {name} ({mark}). {concern.reason}", name, concern)
+            self._record("put", f"put on {name} ({mark}). {concern.reason}", name, concern)
 
-    def _tell_held_back(self, plan: Plan) -> None:
+    def _record_held_back(self, plan: Plan) -> None:
         for name in sorted(plan.held_back.keys() - self._held_back):
             concern = plan.held_back[name]
             what = f"withheld from {name}: the cap is {plan.limit} node(s). {concern.reason}"
-            self._tell("withheld", what, name, concern)
+            self._record("withheld", what, name, concern)
         self._held_back = set(plan.held_back)
 
-    def _tell(self, deed: str, what: str, name: str, concern: Concern | None) -> None:
-        debt_minutes = concern.debt_minutes if concern else None
-        self._events.append(
-            Event(
-                time.time(),
-                cluster_log.KIND,
-                f"{'dry_run_' if self._dry_run else ''}{self.marker.name}_{deed}",
-                f"{'Dry run: ' if self._dry_run else ''}{self.marker.title} {what}",
-                host=concern.host if concern else name,
-                device_ids=concern.device_ids if concern else (),
-                subject=name,
-                numbers={} if debt_minutes is None else {"debt_minutes": debt_minutes},
-            )
-        )
+    def _record(self, action: str, what: str, name: str, concern: Concern | None) -> None:
+        code, reason = f"{self.marker.name}_{action}", f"{self.marker.title} {what}"
+        self._events.append(mark_event(code, reason, name, concern, self._dry_run, time.time()))
 
 
 def install(_: FastAPI, context: Context) -> None:
-    keepers = []
+    reconcilers = []
     for marking in configured_markings(context.settings):
-        keepers.append(Keeper(context, marking))
+        reconcilers.append(MarkReconciler(context, marking))
         period_s = marking.settings.interval_s
-        context.jobs.every(period_s, marking.marker.name, keepers[-1].keep, first_after_s=period_s)
+        context.jobs.every(
+            period_s, marking.marker.name, reconcilers[-1].reconcile, first_after_s=period_s
+        )
 
     def metrics() -> Iterator[Metric]:
         yield gauge(
             "cluster_nodes",
             "Nodes that are marked, would be but for the dry run, or are held back by the cap",
             ("mark", "state"),
-            [([k.marker.name, state], n) for k in keepers for state, n in k.counts.items()],
+            [([r.marker.name, key], n) for r in reconcilers for key, n in r.counts.items()],
         )
 
-    if keepers:
+    if reconcilers:
         context.metrics.append(metrics)

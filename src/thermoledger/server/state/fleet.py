@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
+import numpy as np
 from msgspec.structs import replace
 
 from thermoledger.control.figures import DeviceFigures, Present
@@ -15,6 +16,7 @@ from thermoledger.history.figures import PeriodFigures
 from thermoledger.ledger.ledger import Ledger
 from thermoledger.ledger.queries.status import device_status
 from thermoledger.ledger.recording.recorder import Recorder
+from thermoledger.live.columns import FleetColumns
 from thermoledger.model import channels
 from thermoledger.model.devices import Device
 from thermoledger.model.readings import Reading
@@ -35,6 +37,7 @@ class Fleet:
         self._recorder = recorder
         self._members: dict[str, DeviceFigures] = {}
         self._unworked: dict[str, DeviceFigures] = {}  # those whose first turn has yet to come
+        self._listed: dict[str, DeviceFigures] = {}  # in the order of their rows
         self.diagnoses: Mapping[str, DeviceDiagnosis] = {}
         self._heard: dict[str, Reading] = {}  # the latest that other servers have read
         self._refreshed: set[str] = set()
@@ -67,10 +70,21 @@ class Fleet:
     def all_figures(self, now_s: float) -> list[DeviceFigures]:
         return [self._current(member, now_s) for member in self.members()]
 
-    def placeable_figures(self, now_s: float) -> list[DeviceFigures]:
+    def columns(self, now_s: float) -> FleetColumns:
         """Also of devices whose history is still being read: their present, with no history."""
-        members = (self._unworked | self._members).values()
-        return [self._current(member, now_s) for member in members]
+        self._listed |= self._unworked | self._members
+        listed = [self._current(member, now_s) for member in self._listed.values()]
+        presents = [each.present or Present() for each in listed]
+        names = {name for each in listed for name in each.now}
+        return FleetColumns(
+            now_s,
+            [each.device for each in listed],
+            {each.device.id: row for row, each in enumerate(listed)},
+            np.array([each.last_seen_s for each in presents], float),
+            np.array([each.period.resolution_s for each in listed], float),
+            np.array([each.period.debt_minutes for each in listed], float),
+            {name: np.array([each.now.get(name) for each in listed], float) for name in names},
+        )
 
     def figures(self, device_id: str, now_s: float) -> DeviceFigures | None:
         member = self._members.get(device_id)

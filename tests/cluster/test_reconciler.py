@@ -11,7 +11,7 @@ from thermoledger.control.cluster.marks import Node, Planner
 from thermoledger.control.cluster.settings import MarkSettings
 from thermoledger.ledger.ledger import open_ledger
 from thermoledger.model.errors import ThermoledgerError
-from thermoledger.server.actions.marking import Keeper
+from thermoledger.server.actions.marking import MarkReconciler
 
 
 class Scheduler:
@@ -54,8 +54,8 @@ def rig(tmp_path):
     )
     jobs, scheduler = SimpleNamespace(stopping=threading.Event()), Scheduler()
     marking = Marking(scheduler, Planner(0.5, 0, (), 60), MarkSettings(dry_run=False))
-    keeper = Keeper(SimpleNamespace(fleet=fleet, ledger=ledger, jobs=jobs), marking)
-    yield SimpleNamespace(keep=keeper.keep, scheduler=scheduler, fleet=fleet, debts=debts)
+    reconciler = MarkReconciler(SimpleNamespace(fleet=fleet, ledger=ledger, jobs=jobs), marking)
+    yield SimpleNamespace(keep=reconciler.reconcile, scheduler=scheduler, fleet=fleet, debts=debts)
     ledger.database.close()
 
 
