@@ -6,30 +6,19 @@ REAL_DATA_DIR.
 """
 
 import time
-from contextlib import contextmanager
 
 import numpy as np
-import psutil
-from msgspec import structs
 from scipy.signal import lfilter
 
 from tests.support.components import DATA_DIR
 from thermoledger.diagnosis.daily.days import joined
-from thermoledger.diagnosis.daily.digest import digest, thinned
-from thermoledger.diagnosis.daily.observation import DAY_S
 from thermoledger.diagnosis.daily.observe import observe
-from thermoledger.diagnosis.fleet import compare, diagnose
-from thermoledger.diagnosis.presence import Seen
-from thermoledger.diagnosis.settings import DiagnosisSettings
-from thermoledger.diagnosis.survey import Subject, Survey
 from thermoledger.diagnosis.thermal.fit import fit_model, free_run_c
 from thermoledger.diagnosis.thermal.grid import make_grid
 from thermoledger.logs.options import LogNotes, LogOptions
 from thermoledger.logs.reader import read_logs
 from thermoledger.model.series import Series, Track
-from thermoledger.model.topology import Topology
 from thermoledger.sim.ageing import AgeingFleet, racked_devices
-from thermoledger.sim.ageing_trials import Trial
 
 TARGETS_K = {
     "nvidia-smi-csv/h100x8-training-33min.csv": 2.0,
@@ -87,40 +76,6 @@ def print_speed():
     print(f"Observing a device-day at 1 Hz: {(time.process_time() - started_s) * 20:.1f} ms")
 
 
-def print_fleet_cost():
-    """Eight simulated fortnights, repeated to fill a year and a fleet, as a server holds them."""
-    trial = Trial(AgeingFleet(racked_devices(1, 1, 8), 14).days())
-    years = [
-        [structs.replace(days[day % 14], day=day) for day in range(365)]
-        for days in trial.observations.values()
-    ]
-    seen, now = Seen(0, 365 * DAY_S), {"die": 60.0, "memory": 64.0, "power_w": 400.0}
-    devices, settings = racked_devices(250, 5, 8), DiagnosisSettings()
-    before_mb = _resident_mb()
-    with _timed("Digesting a year of each of 10,000 GPUs"):
-        subjects = [
-            Subject(device, seen, thinned(digest(device.id, years[n % 8], (), 75), 364), now)
-            for n, device in enumerate(devices)
-        ]
-    with _timed("Comparing them"):
-        compared = compare(Survey(subjects, seen.last_s, settings, Topology()))
-    with _timed("Refreshing the rest of their diagnosis"):
-        found = diagnose(Survey(subjects, seen.last_s, settings, Topology()), compared=compared)
-    print(f"Memory held for {len(found.devices):,}: {_resident_mb() - before_mb:.0f} MB")
-
-
-@contextmanager
-def _timed(what):
-    started_s = time.process_time()
-    yield
-    print(f"{what}: {time.process_time() - started_s:.1f} s")
-
-
-def _resident_mb():
-    return psutil.Process().memory_info().rss / 1e6
-
-
 if __name__ == "__main__":
     print_errors()
     print_speed()
-    print_fleet_cost()

@@ -3,15 +3,17 @@
 import time
 
 import pytest
+from msgspec import structs
 
 from tests.diagnosis.test_commands import by_id, served
 from tests.diagnosis.test_peers import gpu
 from tests.support.exporter import dcgm_text, gpu_uuid, serving
 from tests.support.processes import eventually
 from tests.support.server import serving_ledger
+from thermoledger.diagnosis.fleet import FleetDiagnosis
 from thermoledger.diagnosis.settings import DiagnosisSettings
 from thermoledger.ledger.diagnosis.inputs import Setup
-from thermoledger.ledger.diagnosis.stored import load_diagnosis
+from thermoledger.ledger.diagnosis.stored import load_diagnosis, store_diagnosis
 from thermoledger.ledger.ledger import open_ledger
 from thermoledger.ledger.queries.status import fleet_status
 from thermoledger.ledger.recording.importing import import_series
@@ -82,3 +84,16 @@ def test_a_damaged_stored_diagnosis_is_worked_out_again(hot_peer):
         assert load_diagnosis(ledger) is None
         with serving_ledger(hot_peer):
             assert "a/gpu0" in eventually(lambda: load_diagnosis(ledger)).fleet.findings()
+
+
+def test_status_on_a_large_fleet_uses_the_stored_diagnosis_while_it_is_recent(
+    hot_peer, monkeypatch
+):
+    monkeypatch.setattr("thermoledger.ledger.diagnosis.fleet.LARGE_FLEET", 3)
+    now_s = time.time()
+    with open_ledger(hot_peer) as ledger:
+        devices = fleet_status(ledger, now_s).devices
+        cleared = {d.device.id: structs.replace(d.diagnosis, findings=[]) for d in devices}
+        store_diagnosis(ledger, FleetDiagnosis(cleared, [], [], []), now_s)
+        assert not any(d.findings for d in fleet_status(ledger, now_s + 60).devices)
+        assert any(d.findings for d in fleet_status(ledger, now_s + 3600).devices)

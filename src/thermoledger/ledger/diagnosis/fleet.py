@@ -10,11 +10,11 @@ from thermoledger.diagnosis.daily.observation import Observation
 from thermoledger.diagnosis.drift.latency import LOOKBACK_S, LatencyDrift, latency_drifts
 from thermoledger.diagnosis.fleet import FleetDiagnosis, diagnose
 from thermoledger.diagnosis.presence import Seen
-from thermoledger.diagnosis.survey import FindingsById, Survey
+from thermoledger.diagnosis.survey import Survey
 from thermoledger.diagnosis.upkeep.maintenance import Job
 from thermoledger.ledger.diagnosis.days import day_of, observations_at
 from thermoledger.ledger.diagnosis.inputs import Setup, subject_of
-from thermoledger.ledger.diagnosis.stored import load_diagnosis
+from thermoledger.ledger.diagnosis.stored import StoredDiagnosis, load_diagnosis
 from thermoledger.ledger.ledger import Ledger
 from thermoledger.ledger.records.maintenance import done_jobs, jobs_by_device
 from thermoledger.model import channels
@@ -26,6 +26,7 @@ from thermoledger.store.documents import Document
 # A command reads at most this many device-days anew; a server or an import has stored the rest.
 _FRESH_DEVICE_DAYS = 128
 LARGE_FLEET = 1000
+RECENT_DIAGNOSIS_S = 900.0
 _SAMPLED = "sampled"
 _SLOWDOWNS = "latency_drift"
 
@@ -42,7 +43,19 @@ def diagnose_ledger(
     at_s: float,
     setup: Setup,
 ) -> FleetDiagnosis:
-    """As of a time, from each device's figures at that time. It stores nothing."""
+    """As of a time, from each device's figures at that time. It stores nothing.
+
+    A large fleet gets the server's own diagnosis, if that is recent and covers every GPU.
+    """
+    stored = _stored_by(ledger, known, at_s)
+    is_recent = stored is not None and at_s - stored.at_s <= RECENT_DIAGNOSIS_S
+    if (
+        stored
+        and is_recent
+        and len(known) > LARGE_FLEET
+        and all(k.device.id in stored.fleet.devices for k in known if k.device.kind == "gpu")
+    ):
+        return stored.fleet
     jobs = done_jobs(ledger, at_s)
     own_jobs, fresh_days = jobs_by_device(jobs), _FRESH_DEVICE_DAYS // max(len(known), 1)
     digests, today = {}, thinning_day(known, at_s)
@@ -60,17 +73,17 @@ def diagnose_ledger(
         if (seen := seen_in(own := figures[k.device.id], heard_s, k.device.id in sampled))
     ]
     slowdowns = _stored_slowdowns(ledger, at_s)
-    earlier = _open_findings(ledger, known, at_s)
+    earlier = stored.fleet.findings() if stored else {}
     return diagnose(
         Survey(subjects, at_s, setup.settings, setup.topology, earlier, slowdowns), jobs
     )
 
 
-def _open_findings(ledger: Ledger, known: Sequence[KnownDevice], at_s: float) -> FindingsById:
-    """The server's stored findings, unless they rest on readings later than `at_s`."""
+def _stored_by(ledger: Ledger, known: Sequence[KnownDevice], at_s: float) -> StoredDiagnosis | None:
+    """The server's stored diagnosis, unless it rests on readings later than `at_s`."""
     stored = load_diagnosis(ledger)
     last_s = max((found.last_s for found in known), default=0.0)
-    return stored.fleet.findings() if stored and at_s >= min(stored.at_s, last_s) else {}
+    return stored if stored and at_s >= min(stored.at_s, last_s) else None
 
 
 def digest_of(

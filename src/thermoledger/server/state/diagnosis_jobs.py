@@ -23,8 +23,8 @@ from thermoledger.server.state.digests import Digests
 DIGEST_PERIOD_S = 1.25  # one device's day is read in each: 10,000 take three and a half hours
 CHECK_PERIOD_S = 0.5
 _SHORTEST_PERIOD_S = 2.0
-_DIAGNOSE_S_PER_DEVICE = 0.015
-_COMPARE_S_PER_DEVICE = 0.18
+DIAGNOSE_S_PER_DEVICE = 0.015
+COMPARE_S_PER_DEVICE = 0.18
 _LATENCY_S_PER_EVENT = 0.01
 _LONGEST_LATENCY_PERIOD_S = 3600.0
 _STORE_SLOWDOWNS_S = 3600.0
@@ -89,7 +89,7 @@ class Diagnoser:
     def _diagnose(self) -> None:
         now_s, earlier, jobs = time.time(), self.latest.findings(), done_jobs(self._ledger)
         figures = self._fleet.all_figures(now_s)
-        self._due_s = _after(len(figures) * _DIAGNOSE_S_PER_DEVICE)
+        self._due_s = _after(len(figures) * DIAGNOSE_S_PER_DEVICE)
         self._digests.apply_jobs(jobs_by_device(jobs))
         changes, resets = self._digests.changes, self._digests.resets
         subjects = self._subjects(figures, now_s)
@@ -101,7 +101,7 @@ class Diagnoser:
         if is_due or resets != self._compared_resets or self._compared is None:
             self._compared = compare(survey)
             self._compared_changes, self._compared_resets = changes, resets
-            self._compare_due_s = _after(len(subjects) * _COMPARE_S_PER_DEVICE)
+            self._compare_due_s = _after(len(subjects) * COMPARE_S_PER_DEVICE)
         found = diagnose(survey, jobs, self._compared)
         _date_new_findings(found, now_s)
         self._keep_unread(found, figures)
@@ -136,7 +136,7 @@ class Diagnoser:
     def _note_sampled(self) -> None:
         """Records which devices this server reads live, and learns which the others do."""
         devices, sources_of = self._fleet.devices(), self._context.recorder.sources_of
-        self._sampled_due_s = _after(len(devices) * _DIAGNOSE_S_PER_DEVICE)
+        self._sampled_due_s = _after(len(devices) * DIAGNOSE_S_PER_DEVICE)
         if self._ledger.database.shared:
             self._sampled = ledger_diagnosis.sampled_ids(self._ledger)
         if new := {d.id for d in devices if d.id not in self._sampled and sources_of(d.id)}:
