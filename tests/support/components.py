@@ -35,8 +35,9 @@ def require_module(name):
 
 
 def real_data(relative_path):
-    """Others' recordings are not part of the project, so their absence always skips."""
+    """Others' recordings are optional, but a folder of them that is named must be complete."""
     path = DATA_DIR / relative_path
     if not path.exists():
-        pytest.skip(f"{relative_path} is not under REAL_DATA_DIR")
+        stop = pytest.fail if os.environ.get("REAL_DATA_DIR") else pytest.skip
+        stop(f"{relative_path} is not under {DATA_DIR} (REAL_DATA_DIR)")
     return path

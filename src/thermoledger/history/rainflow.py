@@ -65,7 +65,7 @@ def _enclosed_pairs(points: Floats) -> np.ndarray:
 
 def _count_with_stack(points: list[float]) -> Rainflow:
     stack: list[float] = []
-    closed = []
+    closed: list[float] = []
     for point in points:
         while len(stack) >= 3:
             first, second = stack[-2], stack[-1]
