@@ -105,8 +105,8 @@ def _long_enough(observations: list[Observation]) -> list[Observation]:
 
 
 def _typical_fit(observations: Sequence[Observation]) -> Observation | None:
-    """The latest fit, unless one just before it is far surer, as after a few minutes of a day."""
+    """The latest fit, unless one just before it is far more certain, as early in a day."""
     recent = [o for o in observations if o.day > observations[-1].day - MODEL_KEPT_DAYS]
     fits = [(o, o.model.uncertainty) for o in recent if o.model][-_MODELS_COMPARED:]
-    surest = min((uncertainty for _, uncertainty in fits), default=0.0)
-    return next((o for o, doubt in reversed(fits) if doubt <= max(2 * surest, 0.02)), None)
+    least = min((uncertainty for _, uncertainty in fits), default=0.0)
+    return next((o for o, own in reversed(fits) if own <= max(2 * least, 0.02)), None)

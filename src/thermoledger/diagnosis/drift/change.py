@@ -24,7 +24,7 @@ Indexes = NDArray[np.intp]
 
 
 class Days:
-    """The days that matter for each device, its first and its last, packed into (device, slot)."""
+    """Picks each device's first and last days, and packs their figures into (device, slot)."""
 
     def __init__(self, usable: Mask) -> None:
         rank = usable.cumsum(axis=1) - 1
@@ -42,7 +42,7 @@ class Days:
 
 @dataclass(frozen=True, slots=True)
 class Rise:
-    """By device. The shift is NaN where there are too few days to tell."""
+    """Each device's rise since its baseline. The shift is NaN where there are too few days."""
 
     shift: Floats
     sigmas: Floats
@@ -56,11 +56,11 @@ class Rise:
 
 
 def find_rise(
-    packed: Floats, days: Days, doubts: list[Floats], least_noise: float, least_shift: float
+    packed: Floats, days: Days, uncertainties: list[Floats], least_noise: float, least_shift: float
 ) -> Rise:
     """Picks, for each device, the comparison that comes closest to being sure and large enough.
 
-    A change in each of `doubts` adds to its standard error.
+    A change in each of `uncertainties` adds to its standard error.
     """
     noise = _daily_noise(packed, least_noise)
     known = np.isfinite(packed)
@@ -68,13 +68,13 @@ def find_rise(
     best_baseline, best_recent = np.zeros((2, *packed.shape), bool)
     for window in _WINDOWS:
         recent = known & (days.slot >= days.count - window)
-        recent_means = [mean_over(values, recent) for values in (packed, *doubts)]
+        recent_means = [mean_over(values, recent) for values in (packed, *uncertainties)]
         for length in _BASELINES:
             baseline = known & (days.slot < np.minimum(length, days.count - window))
             before, after = baseline.sum(axis=1), recent.sum(axis=1)
             found, *added = (
                 mean - mean_over(values, baseline)
-                for mean, values in zip(recent_means, (packed, *doubts), strict=True)
+                for mean, values in zip(recent_means, (packed, *uncertainties), strict=True)
             )
             variance = noise**2 * (1 / before.clip(min=1) + 1 / after.clip(min=1))
             score = found / np.sqrt(variance + sum(np.nan_to_num(each) ** 2 for each in added))
@@ -98,14 +98,14 @@ def mean_over(packed: Floats, chosen: Mask) -> Floats:
 
 
 def low_median(rows: Floats, at_least: int = 1) -> Floats:
-    """Down each column, ignoring NaN. Of two middle values the lower, since faults only raise."""
+    """Each column's median, ignoring NaN. It is the lower of two, since faults only raise."""
     counts = np.isfinite(rows).sum(axis=0)
     middles = np.sort(rows, axis=0)[(counts - 1).clip(min=0) // 2, np.arange(rows.shape[1])]
     return np.where(counts >= at_least, middles, np.nan)
 
 
 def _daily_noise(packed: Floats, least: float) -> Floats:
-    """From day-to-day differences, less the largest, which may be the fault itself."""
+    """Estimates noise from day-to-day steps, leaving out the largest, which may be the fault."""
     squares = np.diff(packed, axis=1) ** 2
     counts = (np.isfinite(squares).sum(axis=1) - 1).clip(min=0)
     squares = np.nan_to_num(squares)

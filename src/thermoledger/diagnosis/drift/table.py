@@ -84,14 +84,14 @@ class DriftTable:
         self.current = np.zeros(table.shape[1:], bool)
         for row, (t, around) in enumerate(zip(trends, surroundings, strict=True)):
             columns = days.searchsorted(t.days)
-            figures = (t.gain, t.level_k, t.inlet_k, t.fan, t.load, *t.doubt.T)
+            figures = (t.gain, t.level_k, t.inlet_k, t.fan, t.load, *t.uncertainty.T)
             table[:7, row, columns] = figures
             for plane, by_day in ((7, around.inlet_c), (8, around.fan)):
                 if by_day:
                     table[plane, row, columns] = [by_day.get(d, np.nan) for d in t.days.tolist()]
             self.current[row, columns[t.start :]] = True
         self.gain, self.level_k, self.inlet_k, self._fan, self.load = table[:5]
-        self._doubts, self.sensor_c = table[5:7], table[7]
+        self._uncertainties, self.sensor_c = table[5:7], table[7]
         self._host_fan = np.log(table[8].clip(min=1), out=table[8])
         self.days, self.trends = days, trends
         self.rise_k = np.array([trend.rise_k for trend in trends])
@@ -142,9 +142,9 @@ class DriftTable:
     def test_gain(self, least: float, subject: View, against: View = np.zeros_like) -> RiseTest:
         """Whether the resistance has risen by the share `least`, beyond room and fans."""
         days, gain = self.gain_days, subject(self.gain) - against(self.gain)
-        doubts = [days.pack(subject(doubt)) for doubt in self._doubts]
+        uncertainties = [days.pack(subject(uncertainty)) for uncertainty in self._uncertainties]
         noise = GAIN_NOISE * (1 if subject is own else GROUP_NOISE_SHARE)
-        rise = find_rise(days.pack(gain), days, doubts, noise, least)
+        rise = find_rise(days.pack(gain), days, uncertainties, noise, least)
         room_k = days.pack(subject(self.inlet_k) - against(self.inlet_k))
         warmer_k = np.nan_to_num(rise.change_in(room_k))
         per_k_cooler = GAIN_PER_K_COOLER if subject is own else GROUP_GAIN_PER_K_COOLER
@@ -162,8 +162,11 @@ class DriftTable:
         self, values_k: Floats, least_k: float, subject: View, against: View = np.zeros_like
     ) -> RiseTest:
         days, inlet_k = self.level_days, subject(values_k) - against(values_k)
-        doubts = [days.pack(subject(doubt)) * self.rise_k[:, None] for doubt in self._doubts]
-        rise = find_rise(days.pack(inlet_k), days, doubts, LEVEL_NOISE_K, least_k)
+        uncertainties = [
+            days.pack(subject(uncertainty)) * self.rise_k[:, None]
+            for uncertainty in self._uncertainties
+        ]
+        rise = find_rise(days.pack(inlet_k), days, uncertainties, LEVEL_NOISE_K, least_k)
         # Fans never slow down because an inlet is warmer, so any drop is the better explanation.
         for_fan_k = GAIN_PER_FAN * self.fan_drop(rise, days, subject) * self.rise_k
         return RiseTest(rise, least_k + for_fan_k, days, inlet_k, self.level_share)

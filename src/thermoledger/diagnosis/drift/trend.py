@@ -28,7 +28,7 @@ _BEND_PENALTY = 0.002
 # gain, and how much the gain differs from one day to the next.
 _WORKLOAD_EFFECTS = np.array([0.08, 0.25])
 _DAILY_STEP = 0.02
-_FIGURES = ("gain", "level_k", "inlet_k", "fan", "load", "doubt")
+_FIGURES = ("gain", "level_k", "inlet_k", "fan", "load", "uncertainty")
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,11 +43,11 @@ class Trend:
     inlet_k: Floats  # the part of that which the gain does not explain
     fan: Floats  # log of the speed at matched power over the baseline's
     load: Floats  # log of the mean power
-    doubt: Floats  # (day, 2): a change here is a standard error that the workload adds to the gain
+    uncertainty: Floats  # (day, 2): a change here is a standard error that the workload adds
     rise_k: float  # the baseline's mean rise above its effective inlet
 
     def on_days(self, kept: NDArray[np.bool_]) -> "Trend":
-        """These days alone, in half the memory."""
+        """Keeps only these days, in single precision."""
         figures = {name: getattr(self, name)[kept].astype(np.float32) for name in _FIGURES}
         start = int(kept[: self.start].sum())
         return replace(self, days=self.days[kept], time_s=self.time_s[kept], start=start, **figures)
@@ -124,7 +124,7 @@ def _compare(seen: list[tuple[Observation, Load]], bands: _Bands, start: int) ->
     workload = np.stack((load, [each.flicker for _, each in seen]), axis=1)
     day_rise_k = rise_k * _by_day(bands.power_w, weights) / mean_w
     inlet_k = level_k - np.nan_to_num(np.expm1(gain)) * day_rise_k
-    gain, doubt = _without_workload(gain, workload - workload[baseline].mean(axis=0))
+    gain, uncertainty = _without_workload(gain, workload - workload[baseline].mean(axis=0))
     return Trend(
         days=np.array([o.day for o, _ in seen]),
         time_s=np.array([o.first_s for o, _ in seen]),
@@ -134,7 +134,7 @@ def _compare(seen: list[tuple[Observation, Load]], bands: _Bands, start: int) ->
         inlet_k=inlet_k,
         fan=_fan_change(bands, basis, weights, baseline),
         load=load,
-        doubt=doubt,
+        uncertainty=uncertainty,
         rise_k=float(rise_k),
     )
 

@@ -1,4 +1,4 @@
-"""Compare GPUs of one model at matched power, so that being busier is not being hotter.
+"""Compares GPUs of one model at matched power, so that a busier one does not count as hot.
 
 Healthy GPUs of one host differ by 12 K in a pattern that follows the slot. So a hot peer must
 stand clear of the warm ones too, unless other hosts show what is usual for its slot.

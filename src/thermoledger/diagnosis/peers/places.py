@@ -18,7 +18,7 @@ class Place:
     position: Position
 
     def name_in(self, scope: str) -> str | None:
-        """None where unknown. Logs that name no host come from one."""
+        """None where unknown. GPUs in logs that name no host count as sharing one."""
         if scope == "fleet":
             return ""
         return (self.device.host or "") if scope == "host" else getattr(self.position, scope)

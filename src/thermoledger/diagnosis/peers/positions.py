@@ -1,4 +1,4 @@
-"""What belongs to a place, whichever GPU is in it: gradients, and who has sat in each slot."""
+"""Temperature gradients along racks and loops, and each GPU's time in each slot."""
 
 from collections.abc import Mapping, Sequence
 from itertools import groupby

@@ -32,7 +32,7 @@ _DELAYS = np.array([0.0, 0.5, 1.0])
 
 
 class NotIdentifiable(Exception):
-    """Its message is the reason."""
+    """The readings cannot fix a model. The message says why."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +102,7 @@ def free_run_c(fit: Fit, power: Track) -> Floats:
 
 
 def _possible_starts(grid: Grid) -> list[Grid]:
-    """A log may begin as a cold device takes load, or in mid-run. That sways only a short one."""
+    """A log may begin as a cold device takes load, or mid-run. Only a short log is affected."""
     if grid.covered_s > SHORT_LOG_S:
         return [grid]
     lowest_w, mean_w = float(grid.blocks_w.min()), float(grid.blocks_w.mean())

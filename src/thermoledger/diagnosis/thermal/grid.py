@@ -75,7 +75,7 @@ class Grid:
         before_w = weights @ earlier_w.T
         carry = np.exp(-np.minimum(rates * stride, 50))
         before_w[:, :1] += carry * self.start_w
-        # A prefix scan: each pass doubles how far back a row has heard from.
+        # A prefix scan: each pass doubles how many earlier rows are included.
         reach = 1
         while reach < before_w.shape[1] and (live := carry[:, 0] > _NEGLIGIBLE).any():
             first = int(live.argmax())

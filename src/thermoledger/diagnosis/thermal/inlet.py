@@ -8,7 +8,7 @@ STIFF_KNOT_S = 7200.0
 
 
 class Inlet:
-    """Least squares on such a line. Series come as (series, row)."""
+    """Fits a piecewise-linear inlet by least squares. Series come as (series, row)."""
 
     def __init__(self, time_s: Floats, knot_s: float) -> None:
         span_s = time_s[-1] - time_s[0]

@@ -8,7 +8,7 @@ from thermoledger.model import channels
 
 ABOVE_SENSOR_AT_IDLE_K = (0.0, 2.0)
 ABOVE_SENSOR_UNDER_LOAD_K = (10.0, 20.0)
-# Going by another part's sensor adds this much doubt to each end.
+# Going by another part's sensor adds this much to each end of the range.
 FAR_SENSOR_K = 5.0
 _NEAREST_SENSORS = {
     "hbm_interior": channels.MEMORY,
@@ -45,9 +45,9 @@ def estimates(now: Mapping[str, float], load: float | None, has_hbm: bool) -> li
         sensor = nearest if nearest in now else channels.DIE
         if sensor not in now or not (has_hbm or part == "vrm_junction"):
             continue
-        doubt_k = 0.0 if sensor == nearest else FAR_SENSOR_K
-        low_c = now[sensor] + _above_k(0, least) - doubt_k
-        high_c = now[sensor] + _above_k(1, most) + doubt_k
+        margin_k = 0.0 if sensor == nearest else FAR_SENSOR_K
+        low_c = now[sensor] + _above_k(0, least) - margin_k
+        high_c = now[sensor] + _above_k(1, most) + margin_k
         found.append(Estimate(part, round(low_c, 1), round(high_c, 1), sensor))
     return found
 

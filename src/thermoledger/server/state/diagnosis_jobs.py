@@ -23,7 +23,7 @@ from thermoledger.server.state.digests import Digests
 DIGEST_PERIOD_S = 1.25  # one device's day is read in each: 10,000 take three and a half hours
 CHECK_PERIOD_S = 0.5
 _SHORTEST_PERIOD_S = 2.0
-DIAGNOSE_S_PER_DEVICE = 0.015
+DIAGNOSE_S_PER_DEVICE = 0.012
 COMPARE_S_PER_DEVICE = 0.18
 _LATENCY_S_PER_EVENT = 0.01
 _LONGEST_LATENCY_PERIOD_S = 3600.0
