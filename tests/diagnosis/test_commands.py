@@ -132,7 +132,7 @@ def test_a_recorded_cleaning_is_followed_by_its_measured_gain(run):
     ("words", "message"),
     [
         (("--record", "dust"), "name a host or a device"),
-        (("--record", "dust", "--host", "typo"), "no GPU is on host 'typo'"),
+        (("--record", "dust", "--host", "typo"), "no device is called 'typo'"),
         (("--record", "dust", "--host", "r1-node1", "--at", on_day(99)), "future"),
         (("--device", DRYING), "go with --record"),
     ],

@@ -146,6 +146,6 @@ def test_devices_are_found_by_the_names_that_people_use(ledger):
     ledger.add(wandering(0.1))
     ledger.add(Series(other, wandering(0.1).tracks))
     for name in ("node-2/gpu0", "node-2:0", "GPU-b", other.id):
-        assert ledger.find_device(name).device == other
+        assert ledger.names().one(name) == other
     with pytest.raises(UnknownDeviceError, match="fits 2 devices"):
-        ledger.find_device("0")
+        ledger.names().one("0")

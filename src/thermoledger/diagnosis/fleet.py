@@ -22,9 +22,8 @@ from thermoledger.diagnosis.upkeep.fatigue import Fatigue, fatigue_of
 from thermoledger.diagnosis.upkeep.maintenance import Due, Job, jobs_called_for, schedule
 from thermoledger.diagnosis.upkeep.packages import Package
 from thermoledger.model import channels
+from thermoledger.model.sensors import limit_c
 from thermoledger.model.topology import Position
-
-USUAL_THROTTLE_C = 87.0
 
 
 class DeviceDiagnosis(msgspec.Struct, kw_only=True):
@@ -163,8 +162,7 @@ def _outlook(subject: Subject, digest: Digest) -> thermal.Outlook | None:
     else:
         lately = msgspec.structs.replace(model, inlet_c=ending.inlet_c) if ending else model
         filtered_w = thermal.infer_filtered_w(lately, die_c, power_w)
-    stated_c = [limit for limit in (limits.max_operating_c, limits.slowdown_c) if limit]
-    return thermal.outlook(model, die_c, power_w, filtered_w, min(stated_c or [USUAL_THROTTLE_C]))
+    return thermal.outlook(model, die_c, power_w, filtered_w, limit_c(channels.DIE, limits))
 
 
 def _drifts(survey: Survey) -> dict[int, tuple[Drift | None, list[Finding]]]:

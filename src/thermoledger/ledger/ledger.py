@@ -12,18 +12,14 @@ from thermoledger.ledger.settings import LedgerSettings
 from thermoledger.ledger.state_dir import LEDGER_FILE
 from thermoledger.model.batches import Batch
 from thermoledger.model.errors import ThermoledgerError
+from thermoledger.model.names import Names
+from thermoledger.model.names import UnknownDeviceError as UnknownDeviceError
 from thermoledger.model.series import Series
 from thermoledger.store import devices, events, journal, revisions
 from thermoledger.store.blocks import DAY_S, HOUR_S, Blocks
 from thermoledger.store.database import Database
 from thermoledger.store.devices import KnownDevice
 from thermoledger.store.sqlite import SqliteDatabase
-
-_MAX_NAMES_IN_MESSAGE = 8
-
-
-class UnknownDeviceError(ThermoledgerError):
-    pass
 
 
 class Ledger:
@@ -91,18 +87,9 @@ class Ledger:
             known[seen.device.id] = seen_again(known.get(seen.device.id), seen)
         return [known[device_id] for device_id in sorted(known)]
 
-    def find_device(self, name: str) -> KnownDevice:
-        """By its id, by HOST/gpuN or HOST:N, by its index alone, or by the start of its id."""
-        known = self.devices()
-        found = [k for k in known if k.device.id == name]
-        found = found or [k for k in known if name in _short_names(k)]
-        found = found or [k for k in known if name and k.device.id.startswith(name)]
-        if len(found) == 1:
-            return found[0]
-        names = ", ".join(k.device.id for k in (found or known)[:_MAX_NAMES_IN_MESSAGE])
-        if found:
-            raise UnknownDeviceError(f"{name!r} fits {len(found)} devices, such as {names}")
-        raise UnknownDeviceError(f"no device is called {name!r}; the ledger has {names or 'none'}")
+    def names(self) -> Names:
+        """The lookup from the names that people type to the ledger's devices."""
+        return Names(known.device for known in sorted(self.devices(), key=lambda k: -k.last_s))
 
     @contextmanager
     def history(self, device_id: str) -> Iterator[DeviceHistory]:
@@ -168,10 +155,3 @@ def open_ledger(
         )
     state_dir.mkdir(parents=True, exist_ok=True)
     return Ledger(SqliteDatabase(state_dir / LEDGER_FILE), settings)
-
-
-def _short_names(known: KnownDevice) -> tuple[str, ...]:
-    host, index = known.device.host, known.device.index
-    if known.device.kind != "gpu" or index is None:
-        return ()
-    return f"{host}/gpu{index}", f"{host}:{index}", f"gpu{index}", str(index)

@@ -7,7 +7,10 @@ from typing import Annotated
 
 import msgspec
 
+from thermoledger.model import channels
+from thermoledger.model.devices import Limits
 from thermoledger.model.errors import ThermoledgerError
+from thermoledger.model.sensors import stated_limit_c
 from thermoledger.sim.engine import Hardware
 from thermoledger.sim.scenarios import GB10, H100, Gpu, Scenario
 
@@ -117,5 +120,6 @@ def _hardware(device: _Device, seen_peak_w: float) -> Hardware:
         decode_w=scale * like.decode_w,
         full_batch_extra_w=scale * like.full_batch_extra_w,
         prefill_w=scale * like.prefill_w,
-        throttle_c=limits.max_operating_c or limits.slowdown_c or like.throttle_c,
+        throttle_c=stated_limit_c(channels.DIE, Limits(limits.max_operating_c, limits.slowdown_c))
+        or like.throttle_c,
     )

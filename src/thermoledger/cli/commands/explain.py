@@ -9,6 +9,7 @@ from thermoledger.cli.options.ledger import add_ledger_options, open_chosen_ledg
 from thermoledger.cli.render.diagnosis import Story, paragraphs
 from thermoledger.cli.render.output import print_json, printable
 from thermoledger.control.figures_json import device_json
+from thermoledger.control.triage import worst_first
 from thermoledger.ledger.diagnosis.history import past_of
 from thermoledger.ledger.diagnosis.inputs import diagnosis_setup
 from thermoledger.ledger.ledger import Ledger
@@ -22,7 +23,9 @@ _WIDEST = 110
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("device", metavar="DEVICE", help="an id or its start, HOST/gpuN, or N")
+    parser.add_argument(
+        "device", metavar="DEVICE", help="an id or its start, HOST/gpuN, N, or a host"
+    )
     parser.add_argument(
         "--at",
         metavar="TIME|last",
@@ -36,24 +39,35 @@ def run(args: argparse.Namespace) -> int:
     setup = diagnosis_setup(SettingsFile(args.config))
     with open_chosen_ledger(args) as ledger:
         ledger.load_journal()
-        device = ledger.find_device(args.device).device
+        gpus = ledger.names().gpus(args.device)
         at_s = window_end_s(ledger, args.at) if args.at else _default_time_s(ledger)
         fleet = fleet_status(ledger, at_s, setup)
-        own = next(each for each in fleet.devices if each.device.id == device.id)
-        if own.diagnosis is None:
-            problem = "had no readings by then" if device.kind == "gpu" else "is a host, not a GPU"
-            raise ThermoledgerError(f"{device.id} {problem}")
-        past = past_of(ledger, device, at_s)
-        story = Story(at_s, ledger.settings.window_s, own, own.diagnosis, fleet, past)
+        wanted, window_s = {gpu.id for gpu in gpus}, ledger.settings.window_s
+        stories = [
+            Story(at_s, window_s, own, own.diagnosis, fleet, past_of(ledger, own.device, at_s))
+            for own in worst_first(each for each in fleet.devices if each.device.id in wanted)
+            if own.diagnosis
+        ]
+    if not stories:
+        raise ThermoledgerError(f"{args.device} had no readings by then")
     if args.json:
-        print_json(device_json(own) | {"at_s": at_s, "past": past})
-        return 0
+        found = [device_json(each.figures) | {"at_s": at_s, "past": each.past} for each in stories]
+        print_json(found[0] if len(gpus) == 1 else {"devices": found})
+    else:
+        print("\n\n".join(map(_text, stories)))
+    return 0
+
+
+def _text(story: Story) -> str:
     width = min(max(shutil.get_terminal_size((100, 24)).columns, 40), _WIDEST)
+    lines = []
     for heading, text in paragraphs(story):
         indent = " " * _MARGIN if heading else ""
         first = heading.ljust(len(indent))
-        print(textwrap.fill(printable(text), width, initial_indent=first, subsequent_indent=indent))
-    return 0
+        lines += textwrap.wrap(
+            printable(text), width, initial_indent=first, subsequent_indent=indent
+        )
+    return "\n".join(lines)
 
 
 def _default_time_s(ledger: Ledger) -> float:

@@ -51,9 +51,13 @@ def _record(ledger: Ledger, args: argparse.Namespace) -> tuple[object, list[str]
     time_s = window_end_s(ledger, args.at)
     request = Request(args.record, args.host, args.device, time_s, args.note)
     job = record_job(ledger, request, time.time())
-    whom = job.device_ids[0] if len(job.device_ids) == 1 else f"{len(job.device_ids)} GPUs"
+    whom = (
+        device_label(ledger.names().one(job.device_ids[0]))
+        if len(job.device_ids) == 1
+        else f"{len(job.device_ids)} GPUs on {_host(job.host)}"
+    )
     return job, [
-        f"Recorded the {JOB_WORDS[job.job]} of {whom} on {_host(job.host)}, {date(job.time_s)}.",
+        f"Recorded the {JOB_WORDS[job.job]} of {whom}, {date(job.time_s)}.",
         "The baseline starts again. What the job gained shows from the next UTC day.",
     ]
 
@@ -61,10 +65,9 @@ def _record(ledger: Ledger, args: argparse.Namespace) -> tuple[object, list[str]
 def _list(ledger: Ledger, args: argparse.Namespace) -> tuple[object, list[str]]:
     at_s = window_end_s(ledger, args.at)
     fleet = fleet_status(ledger, at_s, diagnosis_setup(SettingsFile(args.config)))
-    due = [each for each in fleet.due if args.host in (None, each.host)]
-    if args.host and not due:
-        raise ThermoledgerError(f"no GPU is on host {args.host!r}")
-    jobs = [job for job in done_jobs(ledger, at_s) if args.host in (None, job.host)]
+    hosts = {gpu.host for gpu in ledger.names().gpus(args.host)} if args.host else None
+    due = [each for each in fleet.due if hosts is None or each.host in hosts]
+    jobs = [job for job in done_jobs(ledger, at_s) if hosts is None or job.host in hosts]
     done = with_gains(ledger, jobs)
     labels = {each.device.id: device_label(each.device) for each in fleet.devices}
     return {"due": due, "done": done}, [*_due_lines(due, labels), *_done_lines(done)]

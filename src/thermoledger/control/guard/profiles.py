@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from thermoledger.control.guard.ladder import Band
 from thermoledger.model.channels import BOARD, DIE, HOTSPOT, MEMORY, VRM, family
 from thermoledger.model.devices import Device, Limits
+from thermoledger.model.sensors import stated_limit_c
 
 # Inlet and coolant limits belong to the site, so they are guarded only where a band is set.
 CHIP_FAMILIES = (DIE, HOTSPOT, MEMORY, VRM, BOARD)
@@ -13,7 +14,6 @@ SPARK_ZONES = ("board/TSOC", "board/TGPU")
 CONSUMER_NAMES = ("geforce", "rtx", "gtx", "titan", "quadro", "radeon")
 # Where a device states only the temperature at which it slows down.
 OPERATING_BELOW_SLOWDOWN_K = 2.0
-BELIEVABLE_LIMITS_C = (60.0, 125.0)
 
 _USUAL = {
     DIE: Band(75, 82),
@@ -99,15 +99,8 @@ def band_for(
 
 
 def _band_from_limit(name: str, limits: Limits, profile: Profile) -> Band | None:
-    stated_c: list[float | None] = []
-    if name == DIE:
-        slowdown_c = limits.slowdown_c and limits.slowdown_c - OPERATING_BELOW_SLOWDOWN_K
-        stated_c = [limits.max_operating_c, slowdown_c]
-    elif name == MEMORY:
-        stated_c = [limits.memory_max_c]
-    lowest_c, highest_c = BELIEVABLE_LIMITS_C
-    believed_c = [value_c for value_c in stated_c if value_c and lowest_c <= value_c <= highest_c]
-    if not believed_c or profile.below_limit_k is None:
+    stated_c = stated_limit_c(name, limits, OPERATING_BELOW_SLOWDOWN_K)
+    if stated_c is None or profile.below_limit_k is None:
         return None
     warn_k, critical_k = profile.below_limit_k
-    return Band(min(believed_c) - warn_k, min(believed_c) - critical_k)
+    return Band(stated_c - warn_k, stated_c - critical_k)

@@ -3,6 +3,8 @@
 import math
 from typing import Literal, get_args
 
+from thermoledger.model.channels import DIE
+from thermoledger.model.sensors import DEFAULT_LIMITS_C
 from thermoledger.model.settings import Section
 
 Policy = Literal["round-robin", "least-loaded", "lowest-debt", "thermal"]
@@ -17,7 +19,7 @@ class PlacementSettings(Section, frozen=True, kw_only=True):
     shadow: bool = False  # route by load alone, and say what the policy would have done
     heat_weight: float = 1.0  # the trade of wear against latency; 0 ignores heat and history
     affinity_weight: float = 1.0  # the pull of a cached prefix; 0 ignores it
-    throttle_c: float = 87.0  # for a device that does not state its own limit
+    throttle_c: float = DEFAULT_LIMITS_C[DIE]  # for a device that does not state its own limit
     stale_after_s: float = 90.0  # an older reading is unknown
 
     def __post_init__(self) -> None:

@@ -60,9 +60,10 @@ def record_job(ledger: Ledger, request: Request, now_s: float) -> Job:
         raise ThermoledgerError(f"a note may have {MAX_NOTE_CHARACTERS} characters at most")
     gpus = _gpus_named(ledger, request)
     host, ids = gpus[0].host, tuple(gpu.id for gpu in gpus)
-    on_host = sum(k.device.kind == "gpu" and k.device.host == host for k in ledger.devices())
-    job = Job(time_s, request.job, host, ids, len(ids) == on_host, request.note)
-    key = f"{job.job} on {ids[0] if request.device else f'host {host}'}"
+    on_host = ledger.names().exact_gpus(host) if host else _gpus_without_host(ledger)
+    is_whole_host = {gpu.id for gpu in on_host} <= set(ids)
+    job = Job(time_s, request.job, host, ids, is_whole_host, request.note)
+    key = f"{job.job} on {ids[0] if request.device and len(ids) == 1 else f'host {host}'}"
     reason = f"{JOB_WORDS[job.job].capitalize()} done{f': {job.note}' if job.note else '.'}"
     with ledger.database.writing() as connection:
         documents.put(connection, _KIND, [Document(key, time_s, job)])
@@ -100,18 +101,19 @@ def with_gains(ledger: Ledger, jobs: list[Job], only_id: str | None = None) -> l
     return listed
 
 
+def _gpus_without_host(ledger: Ledger) -> list[Device]:
+    return [k.device for k in ledger.devices() if k.device.kind == "gpu" and not k.device.host]
+
+
 def _gpus_named(ledger: Ledger, request: Request) -> list[Device]:
-    if request.device is not None:
-        if request.host is not None:
-            raise ThermoledgerError("name a device or a host, not both")
-        device = ledger.find_device(request.device).device
-        if device.kind != "gpu":
-            raise ThermoledgerError(f"{device.id} is not a GPU; name it as a host")
-        return [device]
+    if request.device is not None and request.host is not None:
+        raise ThermoledgerError("name a device or a host, not both")
+    if name := request.device or request.host:
+        return ledger.names().gpus(name)
     gpus = [known.device for known in ledger.devices() if known.device.kind == "gpu"]
     hosts = sorted({gpu.host or "" for gpu in gpus})
     named = [gpu for gpu in gpus if request.host in (None, gpu.host or "")]
-    if not named or (request.host is None and len(hosts) > 1):
-        problem = "name a host or a device" if named else f"no GPU is on host {request.host!r}"
-        raise ThermoledgerError(f"{problem}; the ledger has {', '.join(hosts[:8]) or 'no hosts'}")
+    if not named or request.device == "" or (request.host is None and len(hosts) > 1):
+        known = ", ".join(hosts[:8]) or "no hosts"
+        raise ThermoledgerError(f"name a host or a device; the ledger has {known}")
     return named

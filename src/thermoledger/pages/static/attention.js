@@ -136,7 +136,7 @@ function leadCard() {
 function deviceList(rows, peaks, state) {
   if (!rows.length) return h(".card", empty("No device matches", "Clear the search, or choose All."));
   const period = rows.some((row) => row.whole_history) ? "History" : windowWords(state).replace("l", "L");
-  const head = ["GPU", "Now", period, "Above threshold", "Why, and what was done"];
+  const head = ["Device", "Now", period, "Above threshold", "Why, and what was done"];
   return h(
     ".card.ranking",
     { role: "table", "aria-label": "Devices" },

@@ -7,7 +7,7 @@ import { fill, h } from "./dom.js";
 import { coverageTable, cyclesCard, findingList, headlineFigures, sensorTable } from "./facts.js";
 import { DAY_S, amount, celsius, moment, number, place } from "./format.js";
 import { historyPanel } from "./history.js";
-import { card, empty, figure, table, verdictLine } from "./parts.js";
+import { card, empty, figure, sentence, table, verdictLine } from "./parts.js";
 import { doneWords, lastRead, nowValue, periodWords } from "./story.js";
 import { actionList } from "./timeline.js";
 import { exposureCard, linksCard, resistanceCard } from "./trends.js";
@@ -32,11 +32,11 @@ export function deviceView(onlyId) {
     const { row, figures } = device;
     body.hidden = !row;
     if (!row) {
-      fill(heading, empty(state.loading ? "Reading the ledger…" : "The ledger has no such device", "Look for it under Attention."));
+      fill(heading, empty(state.loading ? "Reading the ledger…" : "The ledger has no such device", sentence(device.problem)));
       return;
     }
     view.title = row.label;
-    const isGpu = !id.startsWith("host:");
+    const isGpu = row.kind === "gpu";
     const period = row.whole_history ? figures.lifetime : figures;
     resistance.element.hidden = coverageCard.hidden = !isGpu;
     links.element.hidden = !Object.keys(figures.lifetime.errors).length;
@@ -48,7 +48,7 @@ export function deviceView(onlyId) {
     await Promise.all([
       paceTrends(`${figures.model?.resistance_k_per_w} ${row.sensor}`, 30, () => showTrends(device, isGpu)),
       paceActions(JSON.stringify(row.done), 30, async () => {
-        const { actions } = await get("ui/actions", { id, span_s: 30 * DAY_S, traffic: false });
+        const { actions } = await get("ui/actions", { id: row.id, span_s: 30 * DAY_S, traffic: false });
         const none = h("p.soft", "No guard, gate or cooldown has had to act on it.");
         fill(done, actions.length ? actionList(actions.slice(0, SHOWN_ACTIONS), false) : none);
       }),
@@ -58,8 +58,8 @@ export function deviceView(onlyId) {
   async function showTrends({ row, figures }, isGpu) {
     const count = Math.min(MOST_DAYS, SHOWN_DAYS + Math.floor((row.age_s ?? 0) / DAY_S));
     const [{ days }, past] = await Promise.all([
-      get("v1/device/days", { id, count }),
-      isGpu && get("v1/diagnosis/device", { id }),
+      get("v1/device/days", { id: row.id, count }),
+      isGpu && get("v1/diagnosis/device", { id: row.id }),
     ]);
     exposure.show(days, row);
     cycles.show(figures.lifetime.sensors[row.sensor], figures.fatigue);

@@ -52,7 +52,7 @@ class Cooldowns:
             self._change(lambda locked: self._planner.plan(locked, devices, time.time()))
 
     def start(self, asked: Start) -> Event:
-        device_id = self._ledger.find_device(asked.device).device.id
+        device_id = self._ledger.names().one_gpu(asked.device).id
         devices = self._board.heat()
         if device_id not in devices.names.rows:
             raise ThermoledgerError(f"{device_id!r} is not a GPU that placement ranks")
@@ -70,7 +70,7 @@ class Cooldowns:
         ).events[-1]
 
     def end(self, asked: End) -> Event:
-        device_id = self._ledger.find_device(asked.device).device.id
+        device_id = self._ledger.names().one_gpu(asked.device).id
         devices = self._board.heat()
         change = self._change(
             lambda locked: self._planner.end(locked, devices, device_id, time.time())

@@ -12,6 +12,7 @@ from thermoledger.model.words import device_label
 from thermoledger.pages.actions import KINDS, TRAFFIC, Action, actions_of, traffic_of
 from thermoledger.pages.done import FRESH_TRAFFIC_S, MAX_EVENTS
 from thermoledger.server.context import Context
+from thermoledger.server.names import event_filter
 from thermoledger.server.responses import json_response
 from thermoledger.store import events
 from thermoledger.store.blocks import DAY_S
@@ -26,16 +27,15 @@ def install(app: FastAPI, context: Context) -> None:
     @app.get("/api/ui/actions", include_in_schema=False)
     def timeline(
         span_s: Annotated[float, Query(ge=60, le=3660 * DAY_S)] = DAY_S,
-        device_id: Annotated[str | None, Query(alias="id")] = None,
+        name: Annotated[str | None, Query(alias="id")] = None,
         with_traffic: Annotated[bool, Query(alias="traffic")] = True,
     ) -> Response:
         now_s = time.time()
         start_s = now_s - span_s
-        figures = context.fleet.figures(device_id, now_s) if device_id else None
+        device_id, host = event_filter(context, name)
         with context.ledger.database.reading() as connection:
 
             def find(kinds: Sequence[str], since_s: float, limit: int) -> list[Event]:
-                host = figures.device.host if figures else None
                 return events.find(
                     connection,
                     since_s=since_s,

@@ -10,8 +10,9 @@ from thermoledger.model.sensors import main_sensor
 from thermoledger.pages.envelope import Envelope
 from thermoledger.pages.stored import fill
 from thermoledger.server.context import Context
+from thermoledger.server.names import DeviceName, named_figures
 from thermoledger.server.responses import json_response
-from thermoledger.server.routes.devices import MAX_DAYS, DeviceId
+from thermoledger.server.routes.devices import MAX_DAYS
 from thermoledger.store.blocks import DAY_S, HOUR_S
 
 MAX_COLUMNS = 2500
@@ -31,7 +32,7 @@ def install(app: FastAPI, context: Context) -> None:
 
     @app.get("/api/ui/chart", include_in_schema=False)
     def chart(
-        device_id: DeviceId,
+        name: DeviceName,
         start_s: Moment,
         end_s: Moment,
         columns: Annotated[int, Query(ge=10, le=MAX_COLUMNS)] = 1000,
@@ -41,6 +42,7 @@ def install(app: FastAPI, context: Context) -> None:
             raise HTTPException(422, "`end_s` must come after `start_s`, by a century at most")
         if span_s > _LONGEST_DETAILED_S:
             columns = min(columns, int(span_s // HOUR_S))
+        device_id = named_figures(context, name, time.time()).device.id
         with ledger.history(device_id) as history:
             envelope = fill(Envelope.over(start_s, end_s, columns), history, ledger.settings)
         return json_response(envelope.as_json())

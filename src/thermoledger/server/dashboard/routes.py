@@ -12,13 +12,14 @@ from thermoledger.control.figures_json import device_json
 from thermoledger.diagnosis.kinds import KINDS
 from thermoledger.ledger.records.cooldowns import load_cooldowns
 from thermoledger.model.devices import host_device
+from thermoledger.model.names import UnknownDeviceError
 from thermoledger.pages import attention, places
 from thermoledger.pages.done import latest_actions
 from thermoledger.server.context import Context
 from thermoledger.server.dashboard import actions as dashboard_actions
 from thermoledger.server.dashboard import charts, files
+from thermoledger.server.names import DeviceName, named_figures
 from thermoledger.server.responses import json_response
-from thermoledger.server.routes.devices import DeviceId
 
 MAX_ROWS = 100
 GROUPS_PER_PAGE = 12
@@ -101,11 +102,12 @@ def install(app: FastAPI, context: Context) -> None:
         return json_response({"groups": shown, "has_loops": has_loops} | paging)
 
     @routes.get("/device")
-    def device(device_id: DeviceId) -> Response:
+    def device(name: DeviceName) -> Response:
         now_s = time.time()
-        figures = context.fleet.figures(device_id, now_s)
-        if figures is None:
-            return json_response({"row": None})
+        try:
+            figures = named_figures(context, name, now_s)
+        except UnknownDeviceError as error:
+            return json_response({"row": None, "problem": str(error)})
         (row,) = _rows(context, [figures], _cooling(context, now_s), now_s)
         host_id = host_device(figures.device.host).id
         has_host = figures.device.kind == "gpu" and context.fleet.figures(host_id, now_s)

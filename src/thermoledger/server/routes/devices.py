@@ -3,15 +3,15 @@
 import time
 from typing import Annotated
 
-from fastapi import FastAPI, HTTPException, Query, Response
+from fastapi import FastAPI, Query, Response
 
 from thermoledger.control.figures_json import days_json, device_json, devices_json
 from thermoledger.ledger.queries.status import device_days
 from thermoledger.server.context import Context
+from thermoledger.server.names import DeviceName, named_figures
 from thermoledger.server.responses import json_response
 
 MAX_DAYS = 3660
-DeviceId = Annotated[str, Query(alias="id", description="The device's `id`")]
 
 
 def install(app: FastAPI, context: Context) -> None:
@@ -24,15 +24,13 @@ def install(app: FastAPI, context: Context) -> None:
         return json_response(window | listed | {"skipped_rows": 0})
 
     @app.get("/api/v1/device", tags=["ledger"])
-    def device(device_id: DeviceId) -> Response:
+    def device(name: DeviceName) -> Response:
         """One entry of `/api/v1/devices`."""
-        figures = context.fleet.figures(device_id, time.time())
-        if figures is None:
-            raise HTTPException(404, f"no device has the id {device_id!r}")
-        return json_response(device_json(figures))
+        return json_response(device_json(named_figures(context, name, time.time())))
 
     @app.get("/api/v1/device/days", tags=["ledger"])
-    def days(device_id: DeviceId, count: Annotated[int, Query(ge=1, le=MAX_DAYS)] = 30) -> Response:
+    def days(name: DeviceName, count: Annotated[int, Query(ge=1, le=MAX_DAYS)] = 30) -> Response:
         """A device's figures for each of the last `count` UTC days that has readings."""
+        device_id = named_figures(context, name, time.time()).device.id
         found = device_days(context.ledger, device_id, time.time(), count)
         return json_response({"days": days_json(found)})

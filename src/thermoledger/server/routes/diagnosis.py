@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 
-from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi import FastAPI, Request, Response
 from prometheus_client import Metric
 from starlette.concurrency import run_in_threadpool
 
@@ -13,13 +13,13 @@ from thermoledger.diagnosis.upkeep.maintenance import Job
 from thermoledger.ledger.diagnosis.history import Past, past_of
 from thermoledger.ledger.records import maintenance
 from thermoledger.server.context import Context
+from thermoledger.server.names import DeviceName, named_figures
 from thermoledger.server.responses import (
     decoded,
     documented_answer,
     documented_body,
     json_response,
 )
-from thermoledger.server.routes.devices import DeviceId
 from thermoledger.server.routes.metrics import DEVICE_LABELS, device_labels, gauge
 from thermoledger.server.state.diagnosis_jobs import CHECK_PERIOD_S, DIGEST_PERIOD_S, Diagnoser
 
@@ -51,12 +51,9 @@ def install(app: FastAPI, context: Context) -> None:
         return json_response({"gradients": found.gradients, "fabric": found.fabric})
 
     @app.get("/api/v1/diagnosis/device", tags=["diagnosis"], responses=documented_answer(Past))
-    def device(device_id: DeviceId) -> Response:
+    def device(name: DeviceName) -> Response:
         """A device's daily fits and link error rates, its maintenance, and its slot's history."""
-        found = next((d for d in context.fleet.devices() if d.id == device_id), None)
-        if found is None:
-            raise HTTPException(404, f"no device has the id {device_id!r}")
-        return json_response(past_of(ledger, found))
+        return json_response(past_of(ledger, named_figures(context, name, time.time()).device))
 
     @app.get("/api/v1/maintenance", tags=["diagnosis"])
     def calendar() -> Response:

@@ -1,13 +1,16 @@
 """Routes for the log of what guards, gates and routers did."""
 
 import time
+from dataclasses import replace
 from typing import Annotated
 
 from fastapi import FastAPI, HTTPException, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from thermoledger.model.events import MAX_EVENTS_PER_POST, Event
+from thermoledger.model.names import UnknownDeviceError
 from thermoledger.server.context import Context
+from thermoledger.server.names import event_filter, fleet_names
 from thermoledger.server.responses import (
     decoded,
     documented_answer,
@@ -26,8 +29,9 @@ def install(app: FastAPI, context: Context) -> None:
     database = context.ledger.database
 
     def store(new: list[Event]) -> None:
+        named = _with_ids(context, new)
         with database.writing() as connection:
-            events.add(connection, new)
+            events.add(connection, named)
 
     @app.post("/api/v1/events", tags=["events"], openapi_extra=documented_body(Event | list[Event]))
     async def add_events(request: Request) -> Response:
@@ -44,11 +48,15 @@ def install(app: FastAPI, context: Context) -> None:
         since_s: float | None = None,
         until_s: float | None = None,
         kind: Annotated[list[str] | None, Query(max_length=50)] = None,
-        device_id: Annotated[str | None, Query(alias="id")] = None,
+        name: Annotated[str | None, Query(alias="id")] = None,
         limit: Annotated[int, Query(ge=1, le=MAX_EVENTS_PER_GET)] = 1000,
     ) -> Response:
-        """Newest first. With `id`: that device's events, and those of its whole host."""
-        figures = context.fleet.figures(device_id, time.time()) if device_id else None
+        """Newest first. With `id`: a device's events and its whole host's, or all of a host's."""
+        unknown = {}
+        try:
+            device_id, host = event_filter(context, name)
+        except UnknownDeviceError as error:  # a router may report a GPU that no source reads
+            device_id, host, unknown = name, None, {"detail": str(error)}
         with database.reading() as connection:
             found = events.find(
                 connection,
@@ -56,10 +64,24 @@ def install(app: FastAPI, context: Context) -> None:
                 until_s=until_s,
                 kinds=kind or (),
                 device_id=device_id,
-                host=figures.device.host if figures else None,
+                host=host,
                 limit=limit,
             )
-        return json_response({"events": found})
+        return json_response({"events": found} | ({} if found else unknown))
+
+
+def _with_ids(context: Context, new: list[Event]) -> list[Event]:
+    """An event is stored under ids, so that it follows a GPU that is moved."""
+    now_s, given = time.time(), {name for event in new for name in event.device_ids}
+    unknown = [n for n in given if not n.startswith("GPU-") and not context.fleet.figures(n, now_s)]
+    if not unknown:
+        return new
+    names = fleet_names(context)
+    ids = {name: [gpu.id for gpu in names.exact_gpus(name)] for name in unknown}
+    return [
+        replace(event, device_ids=tuple(k for n in event.device_ids for k in ids.get(n) or [n]))
+        for event in new
+    ]
 
 
 def _check(new: list[Event], now_s: float) -> None:

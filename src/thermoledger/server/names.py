@@ -1,0 +1,43 @@
+"""The devices that a request names. Routes take a name wherever they take an id."""
+
+import math
+import time
+from typing import Annotated
+
+from fastapi import Query
+
+from thermoledger.control.figures import DeviceFigures
+from thermoledger.model.names import Names, UnknownDeviceError
+from thermoledger.server.context import Context
+
+DeviceName = Annotated[
+    str, Query(alias="id", description="A device's `id`, `HOST/gpuN` or a host's name")
+]
+
+
+def fleet_names(context: Context) -> Names:
+    def unseen_s(figures: DeviceFigures) -> float:
+        present = figures.present
+        return math.inf if present is None or present.age_s is None else present.age_s
+
+    everything = sorted(context.fleet.all_figures(time.time()), key=unseen_s)
+    return Names(figures.device for figures in everything)
+
+
+def named_figures(context: Context, name: str, now_s: float) -> DeviceFigures:
+    """Raises UnknownDeviceError, which is answered with 404 and the nearest names."""
+    fleet = context.fleet
+    found = fleet.figures(name, now_s) or fleet.figures(fleet_names(context).one(name).id, now_s)
+    if found is None:
+        raise UnknownDeviceError(f"{name!r} has just been removed from the ledger")
+    return found
+
+
+def event_filter(context: Context, name: str | None) -> tuple[str | None, str | None]:
+    """The device id and the host by which to find the events of whatever a name stands for."""
+    if not name:
+        return None, None
+    known = context.fleet.figures(name, time.time())
+    first, *others = [known.device] if known else fleet_names(context).devices(name)
+    is_whole_host = others or (not known and name == first.host)
+    return None if is_whole_host else first.id, first.host
