@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -29,7 +30,9 @@ _Rows = Iterator[tuple[str, Mapping[str, str]]]  # where each is, for messages, 
 
 
 def read_topology(path: Path) -> Topology:
-    text = read_text(path, "a topology file", MAX_TOPOLOGY_MIB).replace("\N{NO-BREAK SPACE}", " ")
+    text = read_text(path, "a topology file", MAX_TOPOLOGY_MIB)
+    # One rack must not become two by how its accents or spaces were typed.
+    text = unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
     rows = _toml_rows(path, text) if path.suffix.lower() == ".toml" else _csv_rows(path, text)
     hosts: dict[str, Position] = {}
     slots: dict[tuple[str, int], Position] = {}
