@@ -31,26 +31,30 @@ def read_assets() -> dict[str, str]:
     return files | {"channels.js": _channels_module(), "findings.js": _findings_module()}
 
 
-def import_map(assets: Mapping[str, str]) -> str:
-    """An import map that holds every module's text, so that the browser links them unfetched."""
-    names = [name for name in assets if name.endswith(".js") and name != CHART_SCRIPT]
-    urls = {}
-    for name in names:
-        source = assets[name]
-        # A module in a data URL has no folder, so it finds the others by their bare names.
-        for other, mark in product(names, "\"'"):
-            source = source.replace(f"{mark}./{other}{mark}", f"{mark}{other}{mark}")
-        named = f"{source}\n//# sourceURL={name}"
-        urls[name] = f"data:text/javascript;charset=utf-8,{quote(named, _PLAIN)}"
-    return json.dumps({"imports": urls})
+class Modules:
+    """A page's ES modules, carried inside it by an import map. The browser links them."""
 
+    def __init__(self, entry: str, assets: Mapping[str, str]) -> None:
+        names, urls = [entry], {}
+        for name in names:
+            source = assets[name]
+            # A module in a data URL has no folder, so it finds the others by their bare names.
+            for other, mark in product(assets, "\"'"):
+                if (path := f"{mark}./{other}{mark}") in source:
+                    source = source.replace(path, f"{mark}{other}{mark}")
+                    names += [other] if other not in names else []
+            named = f"{source}\n//# sourceURL={name}"
+            urls[name] = f"data:text/javascript;charset=utf-8,{quote(named, _PLAIN)}"
+        self._import_map = json.dumps({"imports": urls})
+        # Naming them all at once loads them side by side, and not one level after another.
+        self._imports = "".join(f'import "{name}";' for name in names)
 
-def module_scripts(entry: str, imports: str, nonce: str) -> str:
-    """The elements that run `entry` from an import map. What it imports inherits the nonce."""
-    return (
-        f'<script type="importmap" nonce="{nonce}">{imports}</script>\n'
-        f'<script type="module" nonce="{nonce}">import "{entry}";</script>'
-    )
+    def elements(self, nonce: str) -> str:
+        """The script elements that run the entry. What it imports inherits the nonce."""
+        return (
+            f'<script type="importmap" nonce="{nonce}">{self._import_map}</script>\n'
+            f'<script type="module" nonce="{nonce}">{self._imports}</script>'
+        )
 
 
 def _findings_module() -> str:

@@ -15,8 +15,7 @@ from thermoledger.model.errors import ThermoledgerError
 from thermoledger.pages.assets import (
     CHART_SCRIPT,
     CHART_STYLE,
-    import_map,
-    module_scripts,
+    Modules,
     read_assets,
 )
 
@@ -48,7 +47,7 @@ def render(title: str, entry: str, data: Mapping[str, object], plain: Sequence[s
 <main id="view"></main>
 <script type="application/json" id="data">{embedded}</script>
 <script nonce="{nonce}">{assets[CHART_SCRIPT]}</script>
-{module_scripts(entry, import_map(assets), nonce)}
+{Modules(entry, assets).elements(nonce)}
 </html>
 """
 

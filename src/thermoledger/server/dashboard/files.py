@@ -6,14 +6,14 @@ from pathlib import PurePath
 
 from fastapi import FastAPI, HTTPException, Request, Response
 
-from thermoledger.pages.assets import import_map, module_scripts, read_assets
+from thermoledger.pages.assets import Modules, read_assets
 
 _MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 
 
 def install(app: FastAPI) -> None:
     assets = read_assets()
-    page, imports = assets.pop("index.html"), import_map(assets)
+    page, modules = assets.pop("index.html"), Modules("app.js", assets)
     tags = {name: hashlib.sha256(text.encode()).hexdigest()[:16] for name, text in assets.items()}
 
     @app.get("/assets/{name}", include_in_schema=False)
@@ -28,7 +28,7 @@ def install(app: FastAPI) -> None:
     @app.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
     async def index() -> Response:
         nonce = secrets.token_urlsafe()
-        text = page.replace("<!-- modules -->", module_scripts("app.js", imports, nonce))
+        text = page.replace("<!-- modules -->", modules.elements(nonce))
         return Response(text, 200, _headers(f"'self' 'nonce-{nonce}'"), "text/html")
 
 
