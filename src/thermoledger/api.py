@@ -50,6 +50,7 @@ def status(
     """The ledger's figures over the sliding window that ends at a Unix time, by default now."""
     from thermoledger.control.figures_json import fleet_json, plain
     from thermoledger.ledger.diagnosis.inputs import diagnosis_setup
+    from thermoledger.ledger.head.status import status_now
     from thermoledger.ledger.ledger import open_ledger
     from thermoledger.ledger.queries.status import fleet_status
     from thermoledger.ledger.settings import LedgerSettings
@@ -57,9 +58,11 @@ def status(
     settings = _settings(config)
     directory = Path(state_dir) if state_dir else default_state_dir()
     with open_ledger(directory, settings.section("ledger", LedgerSettings), create=False) as ledger:
+        setup = diagnosis_setup(settings)
+        if at_s is None:
+            return plain(fleet_json(status_now(ledger, directory, time.time(), setup)))
         ledger.load_journal()
-        at_s = time.time() if at_s is None else at_s
-        return plain(fleet_json(fleet_status(ledger, at_s, diagnosis_setup(settings))))
+        return plain(fleet_json(fleet_status(ledger, at_s, setup)))
 
 
 def _settings(config: _Path | None) -> SettingsFile:

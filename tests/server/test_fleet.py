@@ -1,3 +1,4 @@
+import threading
 import time
 
 from thermoledger.control.placement.settings import PlacementSettings
@@ -23,25 +24,8 @@ def test_a_gpu_is_ranked_by_its_present_until_its_history_has_been_read(tmp_path
         recorder = Recorder(ledger)
         fleet = Fleet(ledger, recorder)
         read(recorder, range(100))
-        fleet.refresh(lambda _: True)  # stops after one device
         assert [each.temperature_c for each in heat()] == [80] * 100
-        assert sum(each.debt_minutes is None for each in heat()) == 99
-        fleet.refresh()
+        assert [each.debt_minutes for each in heat()] == [None] * 100
+        fleet.head.advance(time.time() + 1)
+        fleet.keep_current(threading.Event())
         assert [round(each.debt_minutes, 1) for each in heat()] == [0.1] * 100
-
-
-def test_a_gpu_that_appears_during_a_round_does_not_wait_for_the_next(tmp_path):
-    with open_ledger(tmp_path) as ledger:
-        recorder = Recorder(ledger)
-        fleet = Fleet(ledger, recorder)
-        read(recorder, range(100))
-        fleet.refresh()
-        known_after_each = []
-
-        def pause(_):
-            if not known_after_each:
-                read(recorder, [500])
-            known_after_each.append(len(fleet.members()))
-
-        fleet.refresh(pause)
-        assert known_after_each.index(101) < 70

@@ -11,7 +11,15 @@ from thermoledger.model.sensors import main_sensor
 COARSEST_WANTED_S = 5.0
 # A logger that sleeps for 5 s between readings takes a little longer than that.
 _COARSE_MARGIN = 1.1
-_DECIMALS = 6
+DECIMALS = 6
+SIGNIFICANT_DIGITS = 9
+# Each counter, and the gauge that stands in for it where it covers too little of the gauge's time.
+GAUGE_OF_COUNTER = {
+    channels.ENERGY_J: channels.POWER_W,
+    channels.THERMAL_THROTTLE_S: channels.THERMAL_THROTTLE,
+    channels.POWER_THROTTLE_S: channels.POWER_THROTTLE,
+}
+COUNTER_COVERAGE = 0.99
 
 
 class SensorFigures(msgspec.Struct, kw_only=True, gc=False):
@@ -63,7 +71,7 @@ def period_figures(period: Period, thresholds: Thresholds) -> PeriodFigures:
         if part.heat
     }
     exposures = [s.minutes_above for s in sensors.values() if s.minutes_above is not None]
-    energy_j = _accumulated(summary, channels.ENERGY_J, channels.POWER_W)
+    energy_j = _accumulated(summary, channels.ENERGY_J)
     main = summary.get(main_sensor(sensors) or next(iter(sensors), ""))
     covered_s = main.covered_s if main else 0.0
     return PeriodFigures(
@@ -72,12 +80,8 @@ def period_figures(period: Period, thresholds: Thresholds) -> PeriodFigures:
         gap_s=round(max(0.0, _span_s(period, main) - covered_s), 3),
         energy_wh=_rounded(None if energy_j is None else energy_j / 3600),
         debt_minutes=max(exposures, default=None),
-        thermal_throttle_s=_rounded(
-            _accumulated(summary, channels.THERMAL_THROTTLE_S, channels.THERMAL_THROTTLE)
-        ),
-        power_throttle_s=_rounded(
-            _accumulated(summary, channels.POWER_THROTTLE_S, channels.POWER_THROTTLE)
-        ),
+        thermal_throttle_s=_rounded(_accumulated(summary, channels.THERMAL_THROTTLE_S)),
+        power_throttle_s=_rounded(_accumulated(summary, channels.POWER_THROTTLE_S)),
         errors=_errors(summary),
         sensors=sensors,
     )
@@ -115,11 +119,11 @@ def _sensor_figures(
     )
 
 
-def _accumulated(summary: Summary, counter_name: str, gauge_name: str) -> float | None:
+def _accumulated(summary: Summary, counter_name: str) -> float | None:
     """From the device's own counter, which misses nothing between readings, else from the gauge."""
-    counter, gauge = summary.get(counter_name), summary.get(gauge_name)
+    counter, gauge = summary.get(counter_name), summary.get(GAUGE_OF_COUNTER[counter_name])
     gauge_s = gauge.covered_s if gauge else 0.0
-    if counter and counter.count and counter.covered_s > 0.99 * gauge_s:
+    if counter and counter.count and counter.covered_s > COUNTER_COVERAGE * gauge_s:
         return counter.count.increase - counter.count.increase_in_gaps
     return gauge.integral if gauge and gauge_s else None
 
@@ -138,8 +142,8 @@ def _errors(summary: Summary) -> dict[str, int]:
 
 
 def _rounded(value: float | None) -> float | None:
-    return None if value is None else round(value, _DECIMALS)
+    return None if value is None else round(value, DECIMALS)
 
 
 def _significant(value: float) -> float:
-    return float(f"{value:.9g}")
+    return float(f"{value:.{SIGNIFICANT_DIGITS}g}")

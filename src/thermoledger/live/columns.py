@@ -1,6 +1,6 @@
 """The fleet at one moment, as arrays with a row for each device."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,6 +25,7 @@ class FleetColumns:
     # Present values by channel, without counters. A value is NaN once it no longer holds, or
     # while every source of its device is lost.
     now: Mapping[str, Floats]
+    forgotten: Set[int] = frozenset()  # the rows of devices that the ledger no longer has
 
     def present(self, channel: str) -> Floats:
         found = self.now.get(channel)

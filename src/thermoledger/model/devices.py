@@ -1,6 +1,6 @@
 """Whose readings these are."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 HOST_PREFIX = "host:"
@@ -59,3 +59,15 @@ def gpu_device(
 def host_device(host: str | None) -> Device:
     """The owner of a machine's own sensors: thermal zones, inlet, coolant."""
     return Device(id=HOST_PREFIX + (host or ""), kind="host", host=host, identity="position")
+
+
+def described_anew(older: Device, newer: Device) -> Device:
+    """The newer description, with what it leaves unknown taken from the older."""
+    return replace(
+        newer,
+        host=newer.host or older.host,
+        index=older.index if newer.index is None else newer.index,
+        name=newer.name or older.name,
+        limits=older.limits if newer.limits == Limits() else newer.limits,
+        labels=newer.labels or older.labels,
+    )

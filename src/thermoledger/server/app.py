@@ -23,6 +23,7 @@ from thermoledger.server.features import FEATURES
 from thermoledger.server.responses import json_response
 from thermoledger.server.settings import ServeSettings
 from thermoledger.server.state.fleet import Fleet
+from thermoledger.server.state.upkeep import save_if_possible
 from thermoledger.sources.base import Source
 from thermoledger.store.database import StoreError
 
@@ -43,16 +44,15 @@ def new_context(
         recorder = Recorder(ledger, server_name(state_dir), open_spool(state_dir))
     else:
         recorder = Recorder(ledger)
-    recorder.replay()
     sampler = Sampler(sources, recorder, settings)
-    return Context(file, ledger, recorder, sampler, Fleet(ledger, recorder))
+    return Context(file, ledger, recorder, sampler, Fleet(ledger, recorder, state_dir))
 
 
 def new_app(context: Context, tokens: Tokens) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
-            stack.callback(_save, context.recorder)
+            stack.callback(_save, context)
             await stack.enter_async_context(context.sampler.running())
             context.jobs.start()
             stack.push_async_callback(asyncio.to_thread, context.jobs.stop)
@@ -72,11 +72,12 @@ def new_app(context: Context, tokens: Tokens) -> FastAPI:
     return app
 
 
-def _save(recorder: Recorder) -> None:
+def _save(context: Context) -> None:
     """What is not folded in time stays in the journal."""
-    recorder.flush()
+    context.recorder.flush()
+    save_if_possible(context.fleet)
     deadline_s = time.monotonic() + _FINAL_FOLD_S
-    recorder.fold(lambda _: time.monotonic() < deadline_s)
+    context.recorder.fold(lambda _: time.monotonic() < deadline_s)
 
 
 def _refuse(_: Request, error: Exception) -> Response:

@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 
-from prometheus_client import Metric
-
 from thermoledger.ledger.ledger import Ledger
 from thermoledger.ledger.recording.recorder import Recorder
 from thermoledger.model.settings import SettingsFile
@@ -22,7 +20,7 @@ class Context:
     sampler: Sampler
     fleet: Fleet
     jobs: Jobs = field(default_factory=Jobs)
-    # Each is called for every GET /metrics.
-    metrics: list[Callable[[], Iterable[Metric]]] = field(default_factory=list)
+    # Each is called for every GET /metrics, and gives the text of some families.
+    metrics: list[Callable[[], Iterable[str]]] = field(default_factory=list)
     # Each is entered on the event loop as the server starts, and left as it stops.
     services: list[AbstractAsyncContextManager[object]] = field(default_factory=list)

@@ -6,6 +6,7 @@ import time
 from thermoledger.cli.options.ledger import add_ledger_options, add_threshold, open_chosen_ledger
 from thermoledger.cli.render.output import add_formats, print_figures, warn
 from thermoledger.ledger.diagnosis.inputs import diagnosis_setup
+from thermoledger.ledger.head.status import status_now
 from thermoledger.ledger.ledger import Ledger
 from thermoledger.ledger.queries.status import fleet_status
 from thermoledger.logs.dates import parse_time
@@ -37,8 +38,11 @@ def run(args: argparse.Namespace) -> int:
         watch(lambda: open_chosen_ledger(args), setup)
         return 0
     with open_chosen_ledger(args) as ledger:
-        ledger.load_journal()
-        fleet = fleet_status(ledger, window_end_s(ledger, args.at), setup)
+        if args.at is None:
+            fleet = status_now(ledger, args.state_dir, time.time(), setup)
+        else:
+            ledger.load_journal()
+            fleet = fleet_status(ledger, window_end_s(ledger, args.at), setup)
     print_figures(fleet, args)
     if not fleet.devices:
         warn("the ledger has no readings yet; `thermoledger doctor` shows what can be read here")

@@ -5,21 +5,29 @@ import math
 from thermoledger.control.figures import DeviceFigures, FleetFigures, Present
 from thermoledger.history.figures import PeriodFigures, period_figures
 from thermoledger.history.periods import Period
+from thermoledger.history.summary import Summary
 from thermoledger.ledger.diagnosis.fleet import diagnose_ledger
 from thermoledger.ledger.diagnosis.inputs import Setup, diagnosed
 from thermoledger.ledger.ledger import Ledger
+from thermoledger.ledger.queries.device_history import DeviceHistory
 from thermoledger.store.blocks import DAY_S
 
 # The store keeps milliseconds, so this takes in a reading made exactly at a window's end.
-_INSTANT_S = 1e-4
+INSTANT_S = 1e-4
+
+
+def window_and_lifetime(
+    history: DeviceHistory, at_s: float, window_s: float
+) -> tuple[Period, Summary]:
+    end_s = round(at_s, 3) + INSTANT_S
+    window = history.period(round(at_s - window_s, 3), end_s)
+    return window, history.summary(-math.inf, end_s)
 
 
 def device_status(ledger: Ledger, device_id: str, at_s: float) -> DeviceFigures:
     """Without a diagnosis, which takes the whole fleet."""
     with ledger.history(device_id) as history:
-        end_s = round(at_s, 3) + _INSTANT_S
-        window = history.period(round(at_s, 3) - ledger.settings.window_s, end_s)
-        lifetime = history.summary(-math.inf, end_s)
+        window, lifetime = window_and_lifetime(history, at_s, ledger.settings.window_s)
     last_seen_s = max((part.last_s for part in lifetime.values()), default=None)
     present = Present(
         first_seen_s=history.first_s,
@@ -46,7 +54,7 @@ def device_days(
 ) -> dict[float, PeriodFigures]:
     """Those of the last `count` UTC days that have readings, by their start, oldest first."""
     with ledger.history(device_id) as history:
-        days = history.days(at_s - (count - 1) * DAY_S, at_s + _INSTANT_S)
+        days = history.days(at_s - (count - 1) * DAY_S, at_s + INSTANT_S)
     return {day_s: period_figures(day, ledger.thresholds) for day_s, day in days.items()}
 
 

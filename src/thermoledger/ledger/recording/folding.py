@@ -4,14 +4,14 @@ Each hour has a summary. A day or a month gets its own once the device has a lat
 live readings rewrite only their hour.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from thermoledger.history.summary import Summary, extend, join, summarise
 from thermoledger.history.tracks import Tracks, earlier_than, filled_in, later_than, value_count
 from thermoledger.ledger.recording.slots import note_slot
-from thermoledger.model.devices import Device, Limits
+from thermoledger.model.devices import Device, described_anew
 from thermoledger.model.series import Series
 from thermoledger.store import devices
 from thermoledger.store.blocks import DAY_S, HOUR_S, MONTH_S, Blocks, block_start_s
@@ -56,14 +56,7 @@ def seen_again(known: KnownDevice | None, series: Series | KnownDevice) -> Known
     older, newer = known.device, series.device
     if last_s < known.last_s:
         older, newer = newer, older
-    device = replace(
-        newer,
-        host=newer.host or older.host,
-        index=older.index if newer.index is None else newer.index,
-        name=newer.name or older.name,
-        limits=older.limits if newer.limits == Limits() else newer.limits,
-        labels=newer.labels or older.labels,
-    )
+    device = described_anew(older, newer)
     return KnownDevice(device, min(known.first_s, first_s), max(known.last_s, last_s))
 
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -101,9 +101,6 @@ class Pending:
                 first_s, last_s = min(t[0] for t in times_s), max(t.max() for t in times_s)
                 found.append(KnownDevice(self._devices[device_id], float(first_s), float(last_s)))
         return found
-
-    def devices_besides(self, ids: Container[str]) -> list[Device]:
-        return [self._devices[each] for each in self.device_ids() if each not in ids]
 
     def series(self, device_id: str, writer: str | None = None) -> Series | None:
         """One writer's readings, or all. Where two overlap, the one that began first stands."""

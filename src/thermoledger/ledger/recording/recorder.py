@@ -41,7 +41,6 @@ class Recorder:
     ) -> None:
         """The spool takes the journal's place while the ledger's database is away."""
         self.writer = writer
-        self.latest: dict[str, Reading] = {}  # by device id, with all of its sources' channels
         # Called one at a time, with each device's readings in the order in which they were taken.
         self.listeners: list[Listener] = []
         self.positions: dict[str, int] = {}  # by writer, how far listeners have seen the journal
@@ -79,14 +78,15 @@ class Recorder:
         arbiter = self._arbiter
         with self._arriving:
             for reading in readings:
-                if len(self.latest) >= MAX_DEVICES and reading.device.id not in self.latest:
+                if arbiter.device_count >= MAX_DEVICES and not arbiter.sources_of(
+                    reading.device.id
+                ):
                     self._lose(1, f"a server takes {MAX_DEVICES:,} devices at most")
                     continue
                 usual_s = max(interval_s, reading.resolution_s or 0.0)
-                present, kept = arbiter.sift(source, reading, usual_s)
-                self.latest[reading.device.id] = present
+                device, kept = arbiter.sift(source, reading, usual_s)
                 if kept:
-                    self._arrived.add(present.device, reading.time_s, kept, usual_s)
+                    self._arrived.add(device, reading.time_s, kept, usual_s)
 
     def devices_of(self, source: str) -> set[str]:
         """The devices that a source has read, less those that another has since taken over."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from thermoledger.model import channels
+from thermoledger.model.devices import Device
 from thermoledger.model.readings import Reading
 
 _SILENT_INTERVALS = 3
@@ -26,6 +27,10 @@ class SourceArbiter:
         self._feeds: dict[str, dict[str, _Feed]] = {}  # by device, then by source
         self._devices: dict[str, set[str]] = {}  # by source: every one that it has read
 
+    @property
+    def device_count(self) -> int:
+        return len(self._feeds)
+
     def devices_of(self, source: str) -> set[str]:
         return {each for each in self._devices.get(source, ()) if source in self._feeds[each]}
 
@@ -34,8 +39,8 @@ class SourceArbiter:
 
     def sift(
         self, source: str, reading: Reading, interval_s: float
-    ) -> tuple[Reading, dict[str, float]]:
-        """The device's present values from all of its sources, and those of this one to store."""
+    ) -> tuple[Device, dict[str, float]]:
+        """The device as its quickest source describes it, and this reading's values to store."""
         feeds = self._feeds.setdefault(reading.device.id, {})
         if source not in feeds:
             feeds[source] = _Feed(reading, interval_s)
@@ -45,13 +50,14 @@ class SourceArbiter:
         feed = feeds[source]
         feed.latest = reading
         feed.silent_at_s = reading.time_s + max(_MIN_SILENCE_S, _SILENT_INTERVALS * interval_s)
-        values, present = reading.values, reading
+        device, values = reading.device, reading.values
         if len(feeds) > 1:
-            values, present = _owned_channels(feeds, feed)
-        return present, _thinned(feed, values) if interval_s < 1 else values
+            values = _owned_channels(feeds, feed)
+            device = next(iter(feeds.values())).latest.device
+        return device, _thinned(feed, values) if interval_s < 1 else values
 
 
-def _owned_channels(feeds: dict[str, _Feed], feed: _Feed) -> tuple[dict[str, float], Reading]:
+def _owned_channels(feeds: dict[str, _Feed], feed: _Feed) -> dict[str, float]:
     """A channel belongs to its quickest source, or its first, until that falls silent.
 
     Two sources that took turns would invent cycles, and resets of counters.
@@ -65,11 +71,7 @@ def _owned_channels(feeds: dict[str, _Feed], feed: _Feed) -> tuple[dict[str, flo
         if other is feed:
             break
         taken |= other.channels
-    present: dict[str, float] = {}
-    for other in reversed(feeds.values()):
-        present |= other.latest.values
-    own = {name: value for name, value in feed.latest.values.items() if name not in taken}
-    return own, Reading(next(iter(feeds.values())).latest.device, now_s, present)
+    return {name: value for name, value in feed.latest.values.items() if name not in taken}
 
 
 def _thinned(feed: _Feed, values: dict[str, float]) -> dict[str, float]:

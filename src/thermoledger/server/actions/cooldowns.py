@@ -6,7 +6,6 @@ from typing import Annotated
 
 import msgspec
 from fastapi import FastAPI, HTTPException, Query, Request, Response
-from prometheus_client import Metric
 from starlette.concurrency import run_in_threadpool
 
 from thermoledger.control.cooldown.planner import Change, Cooldown, CooldownRefused, Planner
@@ -16,8 +15,8 @@ from thermoledger.ledger.records.cooldowns import KIND, change_cooldowns, load_c
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.events import Event
 from thermoledger.server.context import Context
+from thermoledger.server.metric_text import device_labels, family
 from thermoledger.server.responses import decoded, documented_body, json_response
-from thermoledger.server.routes.metrics import DEVICE_LABELS, gauge
 from thermoledger.server.state.placement_board import PlacementBoard
 from thermoledger.store import events
 
@@ -100,16 +99,15 @@ class Cooldowns:
             past = events.find(connection, kinds=[KIND], limit=limit)
         return {"at_s": now_s, "cooldowns": running, "events": past}
 
-    def metrics(self) -> Iterator[Metric]:
+    def metrics(self) -> Iterator[str]:
         assessment = self._board.assessment()
         names = assessment.heat.names
-        labels = [[each, host or ""] for each, host in zip(names.ids, names.hosts, strict=True)]
+        labels = list(map(device_labels, names.ids, names.hosts))
         for name, purpose, values in (
             ("cooldown_share", "Share of its load that a cooldown allows", assessment.heat.share),
             ("placement_weight", "Traffic it should get; a cool GPU has 1", assessment.weight),
         ):
-            samples = list(zip(labels, values.tolist(), strict=True))
-            yield gauge(name, purpose, DEVICE_LABELS, samples)
+            yield family(name, purpose, [(labels, values.tolist())])
 
     def _change(self, decide: Callable[[list[Cooldown]], Change]) -> Change:
         try:

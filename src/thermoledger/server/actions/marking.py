@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 
 from fastapi import FastAPI
-from prometheus_client import Metric
 
 from thermoledger.actuators.cluster.schedulers import Marking, configured_markings
 from thermoledger.control.cluster.marks import Concern, Node, Plan, mark_event
@@ -14,7 +13,7 @@ from thermoledger.ledger.records import cluster_log
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.events import Event
 from thermoledger.server.context import Context
-from thermoledger.server.routes.metrics import gauge
+from thermoledger.server.metric_text import gauge
 
 MAX_FAILURES_PER_ROUND = 5
 
@@ -115,7 +114,7 @@ def install(_: FastAPI, context: Context) -> None:
             period_s, marking.marker.name, reconcilers[-1].reconcile, first_after_s=period_s
         )
 
-    def metrics() -> Iterator[Metric]:
+    def metrics() -> Iterator[str]:
         yield gauge(
             "cluster_nodes",
             "Nodes that are marked, would be but for the dry run, or are held back by the cap",

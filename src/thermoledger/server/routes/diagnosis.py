@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator
 
 from fastapi import FastAPI, Request, Response
-from prometheus_client import Metric
 from starlette.concurrency import run_in_threadpool
 
 from thermoledger.diagnosis.kinds import FINDING_KINDS
@@ -13,6 +12,7 @@ from thermoledger.diagnosis.upkeep.maintenance import Job
 from thermoledger.ledger.diagnosis.history import Past, past_of
 from thermoledger.ledger.records import maintenance
 from thermoledger.server.context import Context
+from thermoledger.server.metric_text import device_labels, family, gauge, label_text
 from thermoledger.server.names import DeviceName, named_figures
 from thermoledger.server.responses import (
     decoded,
@@ -20,7 +20,6 @@ from thermoledger.server.responses import (
     documented_body,
     json_response,
 )
-from thermoledger.server.routes.metrics import DEVICE_LABELS, device_labels, gauge
 from thermoledger.server.state.diagnosis_jobs import CHECK_PERIOD_S, DIGEST_PERIOD_S, Diagnoser
 
 # A metric's name, the part and field of a diagnosis behind it, and its help.
@@ -75,34 +74,34 @@ def install(app: FastAPI, context: Context) -> None:
         return json_response(job)
 
 
-def _metrics(context: Context, diagnoser: Diagnoser) -> Iterator[Metric]:
+def _metrics(context: Context, diagnoser: Diagnoser) -> Iterator[str]:
     latest = diagnoser.latest
     devices = [
-        (device_labels(device), latest.devices[device.id])
+        (device_labels(device.id, device.host), latest.devices[device.id])
         for device in context.fleet.devices()
         if device.id in latest.devices
     ]
+    labels = [own for own, _ in devices]
     for name, part, field, purpose in _GAUGES:
-        rows = [(own, getattr(getattr(found, part), field, None)) for own, found in devices]
-        yield gauge(name, purpose, DEVICE_LABELS, rows)
-    yield gauge(
-        "findings",
-        "Open findings; a healthy device has no sample",
-        (*DEVICE_LABELS, "kind", "cause", "severity"),
-        [
-            ([*own, kind, cause, FINDING_KINDS[kind].severity], count)
-            for own, found in devices
-            for (kind, cause), count in Counter((f.kind, f.cause) for f in found.findings).items()
-        ],
+        values = [getattr(getattr(found, part), field, None) for _, found in devices]
+        yield family(name, purpose, [(labels, values)])
+    findings = Counter(
+        f"{own},{_finding_labels(finding.kind, finding.cause)}"
+        for own, found in devices
+        for finding in found.findings
     )
-    yield gauge(
+    counts = [float(count) for count in findings.values()]
+    purpose = "Open findings; a healthy device has no sample"
+    yield family("findings", purpose, [(list(findings), counts)])
+    estimates = [(own, each) for own, found in devices for each in found.estimates]
+    yield family(
         "estimated_temperature_celsius",
         "An estimate, not a reading: the low and high end of a range",
-        (*DEVICE_LABELS, "part", "bound"),
         [
-            ([*own, estimate.part, bound], getattr(estimate, f"{bound}_c"))
-            for own, found in devices
-            for estimate in found.estimates
+            (
+                [f'bound="{bound}",{own},part="{each.part}"' for own, each in estimates],
+                [getattr(each, f"{bound}_c") for _, each in estimates],
+            )
             for bound in ("low", "high")
         ],
     )
@@ -112,3 +111,7 @@ def _metrics(context: Context, diagnoser: Diagnoser) -> Iterator[Metric]:
         ("host", "task"),  # Prometheus keeps `job` for itself
         [([due.host or "", due.job], due.due_s) for due in latest.due],
     )
+
+
+def _finding_labels(kind: str, cause: str) -> str:
+    return label_text(("kind", "cause", "severity"), (kind, cause, FINDING_KINDS[kind].severity))

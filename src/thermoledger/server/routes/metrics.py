@@ -1,17 +1,25 @@
 """GET /metrics. What is unknown has no sample."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+import numpy as np
 from fastapi import FastAPI, Response
-from prometheus_client import Metric, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from thermoledger.model.devices import Device
+from thermoledger.live.figures import PeriodColumns
+from thermoledger.model import channels
+from thermoledger.model.series import Floats
 from thermoledger.server.context import Context
+from thermoledger.server.metric_text import (
+    DEVICE_LABELS,
+    Samples,
+    device_labels,
+    family,
+    gauge,
+    label_text,
+)
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-DEVICE_LABELS = ("id", "host")
 
 # A metric's name, the figure behind it, and its help.
 _DEVICE_GAUGES = (
@@ -43,77 +51,73 @@ _LIFETIME_SENSOR_GAUGES = (
 def install(app: FastAPI, context: Context) -> None:
     context.metrics += [lambda: _device_metrics(context), lambda: _server_metrics(context)]
 
-    class Everything:
-        def collect(self) -> list[Metric]:
-            return [metric for produce in context.metrics for metric in produce()]
-
     @app.get("/metrics", tags=["server"], response_class=Response)
     def metrics() -> Response:
         """The figures in Prometheus's text format."""
-        return Response(generate_latest(Everything()), media_type=CONTENT_TYPE)
+        families = [text.encode() for produce in context.metrics for text in produce()]
+        return Response(b"".join(families), media_type=CONTENT_TYPE)
 
 
-def device_labels(device: Device) -> list[str]:
-    return [device.id, device.host or ""]
-
-
-def gauge(
-    name: str, purpose: str, labels: tuple[str, ...], rows: list[tuple[list[str], float | None]]
-) -> Metric:
-    metric = GaugeMetricFamily(f"thermoledger_{name}", purpose, labels=labels)
-    for values, value in rows:
-        if value is not None:
-            metric.add_metric(values, value)
-    return metric
-
-
-def _device_metrics(context: Context) -> Iterator[Metric]:
-    devices = [(device_labels(d.device), d) for d in context.fleet.all_figures(time.time())]
+def _device_metrics(context: Context) -> Iterator[str]:
+    figures = context.fleet.head.figure_columns()
+    fleet = context.fleet.columns(time.time())
+    labels = [device_labels(device.id, device.host) for device in fleet.devices]
     yield gauge(
         "device_info",
         "What and where a device is",
         (*DEVICE_LABELS, "index", "name"),
         [
-            ([*own, "" if d.device.index is None else str(d.device.index), d.device.name or ""], 1)
-            for own, d in devices
+            ([d.id, d.host or "", "" if d.index is None else str(d.index), d.name or ""], 1)
+            for d in context.fleet.devices()
         ],
     )
+    known = ~np.isnan(figures.figures_at_s)
     for name, figure, purpose in _DEVICE_GAUGES:
-        yield gauge(
-            name, purpose, DEVICE_LABELS, [(own, getattr(d.period, figure)) for own, d in devices]
-        )
-    ages = [(own, d.present.age_s) for own, d in devices if d.present]
-    yield gauge("reading_age_seconds", "Time since the last reading", DEVICE_LABELS, ages)
-    labels = (*DEVICE_LABELS, "sensor")
-    yield gauge(
-        "temperature_celsius",
-        "Latest temperature",
-        labels,
-        [([*own, name], d.now.get(name)) for own, d in devices for name in d.period.sensors],
-    )
-    lifetimes = [(own, d.lifetime) for own, d in devices if d.lifetime]
-    windows = [(own, d.period) for own, d in devices]
-    for gauges, periods in ((_SENSOR_GAUGES, windows), (_LIFETIME_SENSOR_GAUGES, lifetimes)):
-        sensors = [([*own, name], s) for own, p in periods for name, s in p.sensors.items()]
-        for name, figure, purpose in gauges:
-            yield gauge(
-                name, purpose, labels, [(own, getattr(sensor, figure)) for own, sensor in sensors]
-            )
-    yield gauge(
-        "lifetime_energy_watt_hours",
-        "Energy used since monitoring began",
-        DEVICE_LABELS,
-        [(own, life.energy_wh) for own, life in lifetimes],
-    )
-    yield gauge(
+        values = np.where(known, figures.window.figures[figure], np.nan)
+        yield family(name, purpose, [_samples(labels, values)])
+    age_s = np.maximum(0.0, fleet.at_s - fleet.last_seen_s).round(3)
+    yield family("reading_age_seconds", "Time since the last reading", [_samples(labels, age_s)])
+    temperatures = [
+        _samples(labels, values, label_text(["sensor"], [channel]))
+        for channel, values in fleet.now.items()
+        if channels.kind(channel) == "temperature"
+    ]
+    yield family("temperature_celsius", "Latest temperature", temperatures)
+    yield from _sensor_metrics(labels, figures.window, _SENSOR_GAUGES)
+    yield from _sensor_metrics(labels, figures.lifetime, _LIFETIME_SENSOR_GAUGES)
+    energy_wh = _samples(labels, figures.lifetime.figures["energy_wh"])
+    yield family("lifetime_energy_watt_hours", "Energy used since monitoring began", [energy_wh])
+    errors = []
+    for counter, counts in figures.lifetime.errors.items():
+        own, totals = _samples(labels, counts)
+        first = label_text(["counter"], [counter])
+        errors.append(([f"{first},{each}" for each in own], totals))
+    yield family(
         "lifetime_errors",
         "Link and memory errors since monitoring began, across counter resets",
-        (*DEVICE_LABELS, "counter"),
-        [([*own, name], n) for own, life in lifetimes for name, n in life.errors.items()],
+        errors,
     )
 
 
-def _server_metrics(context: Context) -> Iterator[Metric]:
+def _sensor_metrics(
+    labels: list[str], period: PeriodColumns, gauges: Sequence[tuple[str, str, str]]
+) -> Iterator[str]:
+    sensors = []
+    for name, sensor in period.sensors.items():
+        last = label_text(["sensor"], [name])
+        sensors.append(([f"{labels[row]},{last}" for row in sensor.devices.tolist()], sensor))
+    for name, figure, purpose in gauges:
+        samples = [(own, sensor.figures[figure].astype(float).tolist()) for own, sensor in sensors]
+        yield family(name, purpose, samples)
+
+
+def _samples(labels: list[str], by_device: Floats, last_label: str = "") -> Samples:
+    rows = np.flatnonzero(~np.isnan(by_device))
+    end = last_label and f",{last_label}"
+    return [labels[row] + end for row in rows.tolist()], by_device[rows].tolist()
+
+
+def _server_metrics(context: Context) -> Iterator[str]:
     yield gauge(
         "source_up",
         "Whether a source can be read; its state says why not",
@@ -122,10 +126,11 @@ def _server_metrics(context: Context) -> Iterator[Metric]:
     )
     writable = float(context.recorder.store_problem is None)
     yield gauge("store_up", "Whether the ledger can be written", (), [([], writable)])
-    failing: list[tuple[list[str], float | None]] = [([n], 1) for n in context.jobs.problems.copy()]
+    failing = [([name], 1) for name in context.jobs.problems.copy()]
     yield gauge("task_failing", "Background work whose last round failed", ("task",), failing)
-    yield CounterMetricFamily(
-        "thermoledger_dropped_readings",
+    yield family(
+        "dropped_readings_total",
         "Readings lost because the ledger could not be written for too long",
-        context.recorder.dropped_readings,
+        [([""], [float(context.recorder.dropped_readings)])],
+        "counter",
     )

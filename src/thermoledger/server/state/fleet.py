@@ -1,47 +1,36 @@
-"""Every device's figures, kept ready, so that no request waits for the store."""
+"""The fleet as the server's features see it: the head, fed by the recorder."""
 
-import itertools
 import math
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 
-import numpy as np
-from msgspec.structs import replace
-
-from thermoledger.control.figures import DeviceFigures, Present
+from thermoledger.control.figures import DeviceFigures
 from thermoledger.diagnosis.fleet import DeviceDiagnosis
-from thermoledger.history.figures import PeriodFigures
+from thermoledger.ledger.head.head import Head
 from thermoledger.ledger.ledger import Ledger
-from thermoledger.ledger.queries.status import device_status
 from thermoledger.ledger.recording.recorder import Recorder
 from thermoledger.live.columns import FleetColumns
-from thermoledger.model import channels
 from thermoledger.model.devices import Device
-from thermoledger.model.readings import Reading
-from thermoledger.model.series import gap_limit_s
+from thermoledger.sources.status import SourceStatus
 
-# Refreshing takes the usual share of a core, and more to keep a large fleet's round short.
-_USUAL_CPU_SHARE = 0.05
-_MOST_CPU_SHARE = 0.25
-_WANTED_ROUND_S = 120.0
-_NEW_DEVICE_CPU_SHARE = 0.4
-_NEW_DEVICES_AT_ONCE = 64
+# A reading is stamped a little apart from the moment at which its source counts as answering.
+_STAMP_SLACK_S = 1.0
 
 
 class Fleet:
-    def __init__(self, ledger: Ledger, recorder: Recorder) -> None:
-        self.ready = threading.Event()  # set after the first round
-        self._ledger = ledger
+    """Each question about the whole fleet first takes in the readings that have just arrived."""
+
+    def __init__(self, ledger: Ledger, recorder: Recorder, state_dir: Path | None = None) -> None:
+        self.ready = threading.Event()  # set once every stored device's history has been read
+        self.head = head = Head(ledger, time.time(), state_dir)
         self._recorder = recorder
-        self._members: dict[str, DeviceFigures] = {}
-        self._unworked: dict[str, DeviceFigures] = {}  # those whose first turn has yet to come
-        self._listed: dict[str, DeviceFigures] = {}  # in the order of their rows
-        self.diagnoses: Mapping[str, DeviceDiagnosis] = {}
-        self._heard: dict[str, Reading] = {}  # the latest that other servers have read
-        self._refreshed: set[str] = set()
         self._leads_until_s = 0.0 if ledger.database.shared else math.inf
+        self._tending_due_s = 0.0
+        recorder.listeners.append(lambda batches: head.add(batches, time.time()))
+        recorder.replay()
+        head.compare_with_store()
 
     @property
     def is_leader(self) -> bool:
@@ -51,129 +40,63 @@ class Fleet:
     def lead_until(self, monotonic_s: float) -> None:
         self._leads_until_s = monotonic_s
 
-    def is_mine(self, device_id: str) -> bool:
-        """Whether this server works out its figures: it read it last, or leads while none does."""
-        own, heard = self._recorder.latest.get(device_id), self._heard.get(device_id)
-        if heard and time.time() - heard.time_s <= gap_limit_s(heard.resolution_s or 0.0):
-            return own is not None and own.time_s >= heard.time_s - (heard.resolution_s or 0.0)
-        return own is not None or self.is_leader
-
-    def devices(self) -> list[Device]:
-        return [member.device for member in self.members()]
+    @property
+    def diagnosis(self) -> Mapping[str, DeviceDiagnosis]:
+        """By device id. It is a new object after each change."""
+        return self.head.diagnosis
 
     def set_diagnosis(self, by_id: Mapping[str, DeviceDiagnosis]) -> None:
-        self.diagnoses = by_id
+        self.head.diagnosis = by_id
 
-    def members(self) -> list[DeviceFigures]:
-        return list(self._members.values())
+    def devices(self) -> list[Device]:
+        self._recorder.seal()
+        return self.head.devices
 
     def all_figures(self, now_s: float) -> list[DeviceFigures]:
-        return [self._current(member, now_s) for member in self.members()]
-
-    def columns(self, now_s: float) -> FleetColumns:
-        """Also of devices whose history is still being read: their present, with no history."""
-        self._listed |= self._unworked | self._members
-        listed = [self._current(member, now_s) for member in self._listed.values()]
-        presents = [each.present or Present() for each in listed]
-        names = {name for each in listed for name in each.now}
-        return FleetColumns(
-            now_s,
-            [each.device for each in listed],
-            {each.device.id: row for row, each in enumerate(listed)},
-            np.array([each.last_seen_s for each in presents], float),
-            np.array([each.period.resolution_s for each in listed], float),
-            np.array([each.period.debt_minutes for each in listed], float),
-            {name: np.array([each.now.get(name) for each in listed], float) for name in names},
-        )
+        self._recorder.seal()
+        return self.head.all_figures(now_s)
 
     def figures(self, device_id: str, now_s: float) -> DeviceFigures | None:
-        member = self._members.get(device_id)
-        return self._current(member, now_s) if member else None
+        return self.head.figures(device_id, now_s)
 
-    def latest(self, device_id: str) -> Reading | None:
-        """The newest reading that any server has taken since this one started."""
-        own, heard = self._recorder.latest.get(device_id), self._heard.get(device_id)
-        return heard if heard and (not own or heard.time_s > own.time_s) else own
-
-    def refresh(self, pause: Callable[[float], bool] = lambda _: False) -> None:
-        """One round over this server's devices. `pause(seconds)` waits; True stops the round."""
+    def columns(self, now_s: float) -> FleetColumns:
         self._recorder.seal()
-        devices = [known.device for known in self._ledger.devices()]
-        devices = [device for device in devices if self.is_mine(device.id)]
-        for place, device in enumerate(self._newcomers_first(devices)):
-            is_new = device.id not in self._members
-            started_s = time.thread_time()
-            figures = device_status(self._ledger, device.id, time.time())
-            self._members[device.id] = figures
-            self._refreshed.add(device.id)
-            cost_s = time.thread_time() - started_s
-            share = min(
-                _MOST_CPU_SHARE, max(_USUAL_CPU_SHARE, cost_s * len(devices) / _WANTED_ROUND_S)
-            )
-            if is_new:
-                share = 1.0 if place < _NEW_DEVICES_AT_ONCE else _NEW_DEVICE_CPU_SHARE
-            if pause(cost_s / share - cost_s):
-                return
-        self._unworked = {}
-        self.ready.set()
+        return self.head.columns(now_s)
 
-    def _newcomers_first(self, devices: list[Device]) -> Iterator[Device]:
-        """A large fleet's round takes minutes, so a device that appears during it goes next."""
-        queue = deque(sorted(devices, key=lambda device: device.id in self._members))
-        queued = {device.id for device in devices}
-        if len(queue) > _NEW_DEVICES_AT_ONCE:
-            self._note_unworked(queue)
-        for place in itertools.count(1):
-            if not queue:
-                return
-            yield queue.popleft()
-            if place % _NEW_DEVICES_AT_ONCE == 0:
-                self._recorder.seal()
-                new = self._ledger.pending.devices_besides(queued.union(self._members))
-                queued.update(device.id for device in new)
-                queue.extendleft(new)
-                self._note_unworked(new)
-
-    def _note_unworked(self, devices: Iterable[Device]) -> None:
-        self._unworked = self._unworked | {
-            device.id: DeviceFigures(device, PeriodFigures(), Present())
-            for device in devices
-            if device.id not in self._members
+    def follow_sources(self, statuses: Iterable[SourceStatus]) -> None:
+        """A device has no present from the moment that all of its sources are known to fail."""
+        self._recorder.seal()
+        now_s = time.time()
+        answered_s = {
+            status.name: now_s - status.age_s + _STAMP_SLACK_S
+            for status in statuses
+            if status.state != "ok" and status.age_s is not None
+        }
+        affected = {key for name in answered_s for key in self._recorder.devices_of(name)}
+        self.head.lost_since_s = {
+            key: max(answered_s[name] for name in sources)
+            for key in affected
+            if (sources := self._recorder.sources_of(key)) and sources <= answered_s.keys()
         }
 
-    def hear(self, readings: Iterable[Reading]) -> None:
-        """Take in other servers' readings, which may each hold only the values that changed."""
-        for reading in readings:
-            earlier = self._heard.get(reading.device.id)
-            if earlier and reading.time_s < earlier.time_s:
-                continue
-            if earlier and int(reading.time_s) == int(earlier.time_s):
-                reading.values = earlier.values | reading.values
-            self._heard[reading.device.id] = reading
+    def keep_current(self, stopping: threading.Event) -> None:
+        """Move the window on, and read the history that it needs. Call it twice a second."""
+        head = self.head
+        self._advance()
+        is_due = time.monotonic() >= self._tending_due_s
+        if is_due:
+            head.follow_revisions()
+        while head.anchor_urgent() and not stopping.is_set():
+            self._advance()
+        self.ready.set()
+        if is_due:
+            self._tending_due_s = max(self._tending_due_s + 1, time.monotonic())
+            head.anchor_routine()
 
-    def adopt(self, theirs: Iterable[DeviceFigures]) -> None:
-        for figures in theirs:
-            if figures.device.id not in self._members or not self.is_mine(figures.device.id):
-                self._members[figures.device.id] = figures
+    def save(self) -> None:
+        self.head.save(self._recorder.positions)
 
-    def take_refreshed(self) -> dict[str, DeviceFigures]:
-        """What this server has worked out since it was last asked."""
-        members = [self._members[self._refreshed.pop()] for _ in range(len(self._refreshed))]
-        return {member.device.id: member for member in members}
-
-    def _current(self, member: DeviceFigures, now_s: float) -> DeviceFigures:
-        device, present = member.device, replace(member.present or Present())
-        if latest := self.latest(device.id):
-            present.last_seen_s = latest.time_s
-            present.now = {
-                channel: value
-                for channel, value in latest.values.items()
-                if channels.kind(channel) != "counter"
-            }
-        if present.last_seen_s is not None:
-            present.age_s = round(max(0.0, now_s - present.last_seen_s), 3)
-            if present.age_s > gap_limit_s(member.period.resolution_s or 0.0):
-                present.last, present.now = present.now or present.last, {}
-        diagnosis = self.diagnoses.get(device.id)
-        assessed = present.figures_at_s is not None and (device.kind == "host" or bool(diagnosis))
-        return DeviceFigures(device, member.period, present, member.lifetime, diagnosis, assessed)
+    def _advance(self) -> None:
+        now_s = time.time()
+        self._recorder.seal()
+        self.head.advance(now_s)

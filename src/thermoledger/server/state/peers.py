@@ -11,12 +11,10 @@ from collections.abc import AsyncIterator
 
 from fastapi import FastAPI
 
-from thermoledger.control.figures import DeviceFigures
 from thermoledger.control.sharing import share_of
 from thermoledger.model.events import Event
-from thermoledger.model.readings import Reading
 from thermoledger.server.context import Context
-from thermoledger.store import events, journal, leases, shared_figures
+from thermoledger.store import events, leases
 from thermoledger.store.database import StoreError
 from thermoledger.store.leases import Lease
 
@@ -35,7 +33,7 @@ def install(_: FastAPI, context: Context) -> None:
         membership.renew()
         alive = membership.alive
         jobs.every(_RENEWAL_PERIOD_S, "lease", membership.renew)
-        jobs.every(_EXCHANGE_PERIOD_S, "exchange", _Exchange(context).run)
+        jobs.every(_EXCHANGE_PERIOD_S, "exchange", context.recorder.hear)
         context.services.append(membership.held())
 
     def recover_readings() -> None:
@@ -112,41 +110,3 @@ def _takeover(lapsed: Lease, gained: set[str]) -> Event:
         duration_s=lapsed.silent_s,
         numbers={"targets": len(gained)},
     )
-
-
-class _Exchange:
-    """Gives the other servers this one's figures, and takes in theirs and their readings."""
-
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._name = context.recorder.writer
-        self._positions: dict[str, int] = {}
-        self._since_s = 0.0
-
-    def run(self) -> None:
-        database, fleet = self._context.ledger.database, self._context.fleet
-        with database.reading() as connection:
-            theirs, since_s = shared_figures.from_others(
-                connection, self._name, self._since_s, DeviceFigures
-            )
-            positions = journal.positions(connection)
-            for writer in positions.keys() - {self._name}:
-                after = self._positions.get(writer, positions[writer] - 1)
-                for _, batches in journal.read(connection, writer, after):
-                    fleet.hear(
-                        Reading(device, time_s, dict(zip(b.channels, row, strict=True)), interval_s)
-                        for b in batches
-                        for device, time_s, row, interval_s in zip(
-                            b.devices,
-                            b.time_s.tolist(),
-                            b.values.tolist(),
-                            b.interval_s.tolist(),
-                            strict=True,
-                        )
-                    )
-        self._positions |= positions
-        self._since_s = since_s
-        fleet.adopt(theirs)
-        if ours := fleet.take_refreshed():
-            with database.writing() as connection:
-                shared_figures.publish(connection, self._name, ours)

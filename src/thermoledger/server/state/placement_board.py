@@ -23,7 +23,7 @@ class PlacementBoard:
         """Call this every second or so: the trends must follow the readings while nobody asks."""
         with self._lock:
             now_s = time.time()
-            heat = self._tracker.follow(self._fleet.columns(now_s), self._fleet.diagnoses)
+            heat = self._tracker.follow(self._fleet.columns(now_s), self._fleet.diagnosis)
         apply_shares(self.cooldowns, heat, now_s)
         return heat
 

@@ -1,0 +1,1 @@
+"""Keeping the in-memory head in step with the store and the journal."""
