@@ -56,7 +56,7 @@ def test_a_finding_reaches_alertmanager_and_resolves(tmp_path):
 
     def hear(request):
         for alert in json.loads(request.body)["alerts"]:
-            if alert["labels"]["cause"] == "device":
+            if alert["labels"].get("cause") == "device":
                 heard[alert["status"]] = alert
         return ""
 

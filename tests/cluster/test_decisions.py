@@ -164,3 +164,12 @@ def test_an_alerts_end_is_sent_until_it_is_delivered_or_has_lapsed():
     assert notices.due({}, 180) == []
     notices.due(alerts_of([gpu(None, 0, "missing")], KINDS, {}), 200)
     assert notices.due({}, 1100) == []
+
+
+def test_a_critical_verdict_is_an_alert_in_its_own_words():
+    hot = gpu("n1")
+    assert alerts_of([hot], KINDS, {}) == {}
+    hot.present.now = {"die": 98}
+    ((labels, annotations),) = alerts_of([hot], KINDS, {}).items()
+    assert dict(labels)["alertname"] == "ThermoledgerCritical"
+    assert annotations["description"].startswith("Its die is at 98 °C now")

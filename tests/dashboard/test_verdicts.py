@@ -34,6 +34,11 @@ def test_a_gpu_that_jumps_leads_the_page_and_every_route_takes_its_name(page, tm
             assert server.get(f"/api/v1/{route}", params=name).is_success
             detail = server.get(f"/api/v1/{route}", params=typo).json()["detail"]
             assert "nearest names are node-1/gpu7" in detail
+        asked = {"id": ["node-1/gpu7,node-1/gpu0", "nod-1/gpu2"]}
+        ranking = server.get("/api/v1/placement", params=asked).json()["ranking"]
+        assert [each["index"] for each in ranking] == [0, 7, None]
+        assert "nearest names are node-1/gpu2" in ranking[2]["reason"]
+        assert len(server.get("/api/v1/placement?id=node-1").json()["ranking"]) == 8
         event = {"time_s": time.time(), "kind": "gate", "code": "wait", "reason": "Hot."}
         server.post("/api/v1/events", json=event | {"host": "node-1", "device_ids": [name["id"]]})
         for asked, count in ((first["id"], 1), ("node-1", 1), ("node-1/gpu0", 0)):

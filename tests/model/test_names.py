@@ -41,7 +41,7 @@ def test_settings_take_no_abbreviation():
         ("sprak", "nearest names are spark"),
         ("GPU-5prak", "nearest names are GPU-5park"),
         ("0", "fits 2 devices: node-1.lab/gpu0, spark/gpu0"),
-        ("?" * 100_000, "the ledger has GPU-bbbbbbbb, node-1.lab/gpu0"),
+        ("?" * 100_000, "known names are GPU-bbbbbbbb, node-1.lab/gpu0"),
     ],
     ids=range(5),
 )

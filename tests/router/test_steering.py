@@ -70,6 +70,23 @@ async def test_a_backend_that_no_feed_watches_is_named_once(rig, caplog):
 
 
 @on_loop
+async def test_a_backend_follows_the_gpu_in_the_slot_or_host_that_it_names(rig):
+    feed = await rig.serve(ledger(86, 55))
+    for entry, host in zip(feed.answer["ranking"], ("n1", "n2"), strict=True):
+        entry |= {"host": host, "index": 3}
+    hot, cool = await rig.engine(), await rig.engine()
+    await rig.route(
+        BackendSettings(url=hot.url, devices=("n1/gpu3",)),
+        BackendSettings(url=cool.url, devices=("n2",)),
+        ledger=feed.url,
+    )
+    await until(lambda: [b.placed.device_ids for b in rig.backends] == [("gpu0",), ("gpu1",)])
+    assert await rig.shares(6) == {cool.url: 6}
+    feed.answer["ranking"][0]["id"] = "GPU-new"
+    await until(lambda: rig.backends[0].placed.device_ids == ("GPU-new",))
+
+
+@on_loop
 async def test_shadow_mode_routes_by_load_and_records_the_policy(rig):
     hot, cool, feed = await rig.engine(), await rig.engine(), await rig.serve(ledger(86, 55))
     await rig.route(hot, cool, ledger=feed.url, placement={"shadow": True})

@@ -28,6 +28,8 @@ class Names:
         self._slots: dict[str, Device] = {}
         self._by_host: dict[str, list[Device]] = {}  # the host itself, and its present GPUs
         for device in devices:
+            if device.id in self._by_id:
+                continue
             self._by_id[device.id] = device
             if not device.host:
                 continue
@@ -49,7 +51,7 @@ class Names:
         if len(matches) > 1:
             raise UnknownDeviceError(f"{name!r} fits {len(matches)} devices: {_listed(matches)}")
         if not matches:
-            raise UnknownDeviceError(f"no device is called {name!r}; {self._hint(name)}")
+            raise UnknownDeviceError(f"no device is called {name!r}; {self.hint(name)}")
         return sorted(next(iter(matches.values())), key=_slot_order)
 
     def gpus(self, name: str) -> list[Device]:
@@ -106,11 +108,12 @@ class Names:
             devices = self._by_host.get(devices[0].host or "", [])
         return sorted((device for device in devices if device.kind == "gpu"), key=_slot_order)
 
-    def _hint(self, name: str) -> str:
+    def hint(self, name: str) -> str:
+        """What to tell someone who gave an unknown name."""
         if nearest := self.nearest(name):
             return f"the nearest names are {_listed(nearest)}"
         labels = sorted({device_label(device) for device in self._by_id.values()})
-        return f"the ledger has {_listed(labels) or 'none'}"
+        return f"known names are {_listed(labels)}" if labels else "none is known yet"
 
 
 def _slot_order(device: Device) -> tuple[bool, int, str]:

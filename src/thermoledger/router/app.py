@@ -17,7 +17,7 @@ from thermoledger.net.reporter import Reporter
 from thermoledger.router.backends.backend import Backend
 from thermoledger.router.backends.pool import Fleet
 from thermoledger.router.backends.probes import Prober
-from thermoledger.router.feeds import GuardFeed, LedgerFeed, guard_states, merged_heat
+from thermoledger.router.feeds import GuardFeed, LedgerFeed, feed_names, guard_states, merged_heat
 from thermoledger.router.proxy.client import Client, Clients
 from thermoledger.router.proxy.dispatch import Dispatcher
 from thermoledger.router.proxy.routes import Routes
@@ -166,12 +166,13 @@ class Router:
 
     async def _poll_ledger(self) -> None:
         if self._ledger:
-            await self._ledger.poll(self._fetcher, self.fleet.device_ids, self.settings.poll_s)
+            await self._ledger.poll(self._fetcher, self.fleet.device_names, self.settings.poll_s)
 
     async def _poll_guard(self, guard: GuardFeed) -> None:
         before = guard.states
         await guard.poll(self._fetcher, self.settings.poll_s)
         if guard.states != before:
+            self.fleet.resolve(feed_names(self._ledger, self._guards.values()))
             self.fleet.obey_guards(guard_states(self._guards.values(), time.monotonic()))
 
     async def _refresh_heat(self) -> None:
@@ -179,11 +180,17 @@ class Router:
 
     def _apply_feeds(self) -> None:
         now_s, guards = time.monotonic(), self._guards.values()
+        names = feed_names(self._ledger, guards)
+        self.fleet.resolve(names)
         heat = merged_heat(self.fleet.device_ids, self._ledger, guards, now_s)
         self.fleet.placer.observe(heat, now_s)
         self.fleet.obey_guards(guard_states(guards, now_s))
         if (feeds_up := self._feeds_up()) and all(feeds_up.values()):
-            self.fleet.warn_of_unwatched({each.id for each in heat if each.age_s is not None})
+            ranked = self._ledger.devices if self._ledger else {}
+            self.fleet.warn_of_unwatched(
+                {each.id for each in heat if each.age_s is not None},
+                lambda name: ranked[name].reason if name in ranked else names.hint(name),
+            )
 
     def _feeds_up(self) -> dict[str, bool]:
         feeds = filter(None, (self._ledger, *self._guards.values()))

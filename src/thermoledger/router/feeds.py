@@ -11,6 +11,8 @@ import msgspec
 from thermoledger.control.placement.heat import DeviceHeat, Ranking
 from thermoledger.control.placement.limit import worst_state
 from thermoledger.control.placement.news import aged, heat_of_reading, with_news
+from thermoledger.model.devices import Device
+from thermoledger.model.names import Names
 from thermoledger.net.fetch import Fetcher
 from thermoledger.net.guard_status import PATH, NotAGuardStatus, read_status
 from thermoledger.net.listen import any_token
@@ -83,6 +85,7 @@ class GuardFeed(_Feed):
         super().__init__(url)
         self.states: dict[str, str] = {}  # by device, and only from an armed guard in trouble
         self.devices: dict[str, DeviceHeat] = {}
+        self.known: list[Device] = []
 
     async def poll(self, fetcher: Fetcher, poll_s: float) -> None:
         answer = await self._get(fetcher, PATH, read_status)
@@ -99,7 +102,19 @@ class GuardFeed(_Feed):
             each.device.id: heat_of_reading(each.device, each.values, each.age_s)
             for each in answer.readings
         }
+        self.known = [each.device for each in answer.readings] or self.known
         self._renew(max(answer.fresh_for_s, poll_s + TIMEOUT_S))
+
+
+def feed_names(ledger: LedgerFeed | None, guards: Iterable[GuardFeed]) -> Names:
+    """From each feed's last answer, however old: a name keeps its meaning while a feed is away."""
+    ranked = ledger.devices.values() if ledger else ()
+    return Names(
+        [
+            *(device for guard in guards for device in guard.known),
+            *(Device(each.id, host=each.host, index=each.index) for each in ranked if each.host),
+        ]
+    )
 
 
 def guard_states(guards: Iterable[GuardFeed], now_s: float) -> dict[str, str]:

@@ -1,24 +1,32 @@
-"""Findings as Alertmanager's alerts."""
+"""Critical verdicts and findings as Alertmanager's alerts."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from thermoledger.control.figures import DeviceFigures
+from thermoledger.control.triage import level_of, verdict_of
 from thermoledger.diagnosis.kinds import FINDING_KINDS
 from thermoledger.model.words import device_label
 
 ALERT_NAME = "ThermoledgerFinding"
+CRITICAL_ALERT_NAME = "ThermoledgerCritical"
 
 Labels = tuple[tuple[str, str], ...]
 Alerts = Mapping[Labels, Mapping[str, str]]  # each one's annotations
 
 
 def alerts_of(
-    gpus: Iterable[DeviceFigures], kinds: Sequence[str], extra: Mapping[str, str]
+    devices: Iterable[DeviceFigures], kinds: Sequence[str], extra: Mapping[str, str]
 ) -> Alerts:
     alerts: dict[Labels, dict[str, str]] = {}
-    for gpu in gpus:
+    for gpu in devices:
+        if level_of(gpu) == "critical":
+            named = {"alertname": CRITICAL_ALERT_NAME, "severity": "critical"}
+            alerts[_labels({**named, "id": gpu.device.id, "host": gpu.device.host, **extra})] = {
+                "summary": f"{device_label(gpu.device)}: critical",
+                "description": verdict_of(gpu).reason,
+            }
         for finding in gpu.findings:
             if (kind := finding.kind) not in kinds:
                 continue
@@ -31,7 +39,7 @@ def alerts_of(
                 "cause": finding.cause,
                 **extra,
             }
-            key = tuple((name, value) for name, value in labels.items() if value)
+            key = _labels(labels)
             if key in alerts:  # such as two links of one GPU
                 alerts[key]["description"] += " " + finding.reason
                 continue
@@ -69,6 +77,10 @@ class Notices:
 
     def delivered(self, firing: Alerts) -> None:
         self._open = {labels: known for labels, known in self._open.items() if labels in firing}
+
+
+def _labels(labels: Mapping[str, str | None]) -> Labels:
+    return tuple((name, value) for name, value in labels.items() if value)
 
 
 def _stamp(time_s: float) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple
 
 from thermoledger.control.cluster.marks import cap
-from thermoledger.control.placement.heat import DeviceHeat, HeatColumns
+from thermoledger.control.placement.heat import DeviceHeat
 from thermoledger.model.events import Event
 
 FULL_PERCENT = 100
@@ -19,21 +19,6 @@ RESTORE_AT_PERCENT = 95
 class Weight(NamedTuple):
     percent: int
     reason: str
-
-
-def rows_by_name(heat: HeatColumns) -> dict[str, list[int]]:
-    """A host or a slot stands for the GPUs that are in it now, not for those that once were."""
-    names = heat.names
-    found = {device_id: [row] for device_id, row in names.rows.items()}
-    slots: dict[tuple[str, int | str], int] = {}
-    for row in heat.age_s.argsort(kind="stable").tolist():
-        if host := names.hosts[row]:
-            index = names.indexes[row]
-            slots.setdefault((host, names.ids[row] if index is None else index), row)
-    for (host, slot), row in slots.items():
-        found.setdefault(host, []).append(row)
-        found.setdefault(f"{host}/gpu{slot}", [row])
-    return found
 
 
 def lowered_weights(

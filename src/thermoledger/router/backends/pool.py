@@ -7,6 +7,8 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from thermoledger.control.placement.limit import worst_state
 from thermoledger.control.placement.placer import Placer
 from thermoledger.model.events import Event
+from thermoledger.model.names import Names
+from thermoledger.model.text import printable
 from thermoledger.router.backends.backend import Backend, link_to
 from thermoledger.router.backends.catalogue import Catalogue
 from thermoledger.router.settings import BackendSettings
@@ -34,11 +36,26 @@ class Fleet:
     def device_ids(self) -> list[str]:
         return sorted({each for b in self.backends.values() for each in b.placed.device_ids})
 
+    @property
+    def device_names(self) -> list[str]:
+        """As the settings give them: ids, `HOST/gpuN` or hosts."""
+        return sorted({each for b in self.backends.values() for each in b.link.settings.devices})
+
+    def resolve(self, names: Names) -> None:
+        """Point each backend at the GPUs that its names now stand for."""
+        for backend in self.backends.values():
+            ids = (
+                key
+                for name in backend.link.settings.devices
+                for key in [gpu.id for gpu in names.exact_gpus(name)] or [name]
+            )
+            backend.placed.device_ids = tuple(dict.fromkeys(ids))
+
     def replace(self, wanted: Sequence[BackendSettings]) -> None:
         """All or nothing. A backend that stays keeps its load; one that goes finishes its work."""
         links = {link.endpoint.name: link for link in map(link_to, wanted)}
         for name, backend in list(self.backends.items()):
-            if name not in links or links[name].settings.devices != backend.placed.device_ids:
+            if name not in links or links[name].settings.devices != backend.link.settings.devices:
                 del self.backends[name]
                 self.placer.remove_backend(backend.placed)
                 backend.pool.close()
@@ -82,20 +99,18 @@ class Fleet:
             self._announce(backend, f"guard_{state}", action)
             self.on_change()
 
-    def warn_of_unwatched(self, watched: Container[str]) -> None:
+    def warn_of_unwatched(self, watched: Container[str], hint: Callable[[str], str]) -> None:
         """Once for each backend. A mistyped id would otherwise turn its protection off unseen."""
         for backend in self.backends.values():
             ids = backend.placed.device_ids
             unwatched = [each for each in ids if each not in watched]
             if (unwatched or not ids) and not backend.warned_unwatched:
                 backend.warned_unwatched = True
-                log.warning(
-                    "%s: %s; `thermoledger status --json` lists the ids",
-                    backend.name,
-                    f"no ledger or guard has a reading of {unwatched!a} so far"
-                    if ids
-                    else "it names no device, so no temperature or guard applies to it",
-                )
+                why = "it names no device, so no temperature or guard applies to it"
+                if ids:
+                    why = f"no ledger or guard has a reading of {unwatched!a} so far"
+                    why += f": {printable(hint(unwatched[0]))}"
+                log.warning("%s: %s; `thermoledger status --json` lists the ids", backend.name, why)
 
     def _announce(self, backend: Backend, code: str, what: str) -> None:
         reason = f"{backend.name} {what}"

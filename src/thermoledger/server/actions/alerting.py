@@ -29,8 +29,7 @@ def install(_: FastAPI, context: Context) -> None:
 
     def send(remote: Remote, notices: Notices) -> None:
         now_s, fleet = time.time(), context.fleet
-        gpus = (each for each in fleet.all_figures(now_s) if each.device.kind == "gpu")
-        firing = alerts_of(gpus, settings.findings, settings.labels)
+        firing = alerts_of(fleet.all_figures(now_s), settings.findings, settings.labels)
         # The other servers keep count too, so that one that takes over can resolve.
         due = notices.due(firing, now_s)
         if fleet.is_leader:

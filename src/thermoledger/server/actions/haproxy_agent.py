@@ -16,7 +16,6 @@ from thermoledger.control.cluster.balancer_weights import (
     FULL_PERCENT,
     Weight,
     lowered_weights,
-    rows_by_name,
     weight_event,
 )
 from thermoledger.control.cluster.settings import HaproxySettings
@@ -72,7 +71,8 @@ class Agent:
         backends = self._gpus_by_backend()
         unknown_backends = {backend for backend, own in backends.items() if not own}
         for backend in unknown_backends - self._unknown_backends:
-            log.warning("HAProxy asks about %r, which names no GPU or host in the ledger", backend)
+            hint = self._board.names(self._board.heat()).hint(backend)
+            log.warning("HAProxy asks about %r, which names no GPU or host; %s", backend, hint)
         before, share = self._weights, 0.0 if self._paused else self._settings.max_share
         self._weights = lowered_weights(backends, before.keys(), share)
         self._weighed_s, self._unknown_backends = time.monotonic(), unknown_backends
@@ -88,8 +88,8 @@ class Agent:
         if not (asked := list(self._asked_s.copy())):
             return {}
         assessment = self._board.assessment()
-        by_name = rows_by_name(assessment.heat)
-        rows = {b: [row for name in b.split(",") for row in by_name.get(name, ())] for b in asked}
+        names, row_of = self._board.names(assessment.heat), assessment.heat.names.rows
+        rows = {b: [row_of[g.id] for n in b.split(",") for g in names.exact_gpus(n)] for b in asked}
         wanted = sorted(set().union(*rows.values()))
         entries = dict(zip(wanted, assessment.entries(np.array(wanted, np.intp)), strict=True))
         return {backend: [entries[row] for row in own] for backend, own in rows.items()}

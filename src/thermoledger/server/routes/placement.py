@@ -14,6 +14,7 @@ from thermoledger.server.state.placement_board import PlacementBoard
 
 FOLLOW_PERIOD_S = 1.0
 MAX_IDS = 10_000
+_HINTS = 3  # finding the nearest names is slow
 
 
 def install(app: FastAPI, context: Context) -> None:
@@ -30,14 +31,26 @@ def install(app: FastAPI, context: Context) -> None:
         ids: Annotated[
             list[str] | None,
             Query(
-                alias="id", max_length=MAX_IDS, description="Only these; repeat it, or use commas"
+                alias="id",
+                max_length=MAX_IDS,
+                description="Only these ids, `HOST/gpuN` or hosts; repeat it, or use commas",
             ),
         ] = None,
     ) -> Response:
         """GPUs for a new request, best first. One whose temperature is unknown comes last."""
         assessment = board.assessment()
-        wanted = _split(ids, assessment.heat.names.rows) if ids else None
-        return json_response(Ranking(assessment.best_first(priority, limit, wanted)))
+        if not ids:
+            return json_response(Ranking(assessment.best_first(priority, limit)))
+        known = assessment.heat.names.rows
+        wanted = _split(ids, known)
+        if all(each in known for each in wanted):
+            return json_response(Ranking(assessment.best_first(priority, limit, wanted)))
+        names = board.names(assessment.heat)
+        wanted = [k for name in wanted for k in [g.id for g in names.exact_gpus(name)] or [name]]
+        ranking = assessment.best_first(priority, limit, wanted)
+        for entry in [each for each in ranking if each.id not in known][:_HINTS]:
+            entry.reason += f" (no GPU is called so; {names.hint(entry.id)})"
+        return json_response(Ranking(ranking))
 
 
 def _split(ids: list[str], known: Container[str]) -> list[str]:

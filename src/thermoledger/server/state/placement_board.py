@@ -8,7 +8,11 @@ from thermoledger.control.placement.heat import HeatColumns
 from thermoledger.control.placement.ranking import Assessment
 from thermoledger.control.placement.settings import PlacementSettings
 from thermoledger.control.placement.tracker import HeatTracker
+from thermoledger.model.devices import Device
+from thermoledger.model.names import Names
 from thermoledger.server.state.fleet import Fleet
+
+_NAMES_KEPT_S = 5.0
 
 
 class PlacementBoard:
@@ -18,6 +22,7 @@ class PlacementBoard:
         self._fleet = fleet
         self._tracker = HeatTracker()
         self._lock = threading.Lock()
+        self._named: tuple[object, float, Names] = None, 0.0, Names(())
 
     def heat(self) -> HeatColumns:
         """Call this every second or so: the trends must follow the readings while nobody asks."""
@@ -29,3 +34,14 @@ class PlacementBoard:
 
     def assessment(self) -> Assessment:
         return Assessment(self.heat(), self.settings)
+
+    def names(self, heat: HeatColumns) -> Names:
+        """The lookup of these rows' GPUs. Routers ask every second, so it is kept for a while."""
+        rows, (of_rows, until_s, names) = heat.names, self._named
+        if of_rows is not rows or time.monotonic() > until_s:
+            names = Names(
+                Device(rows.ids[row], host=rows.hosts[row], index=rows.indexes[row])
+                for row in heat.age_s.argsort(kind="stable").tolist()
+            )
+            self._named = rows, time.monotonic() + _NAMES_KEPT_S, names
+        return names
