@@ -168,6 +168,7 @@ def test_an_alerts_end_is_sent_until_it_is_delivered_or_has_lapsed():
 
 def test_a_critical_verdict_is_an_alert_in_its_own_words():
     hot = gpu("n1")
+    hot.present.now = {"die": 88}  # as some cards run by design
     assert alerts_of([hot], KINDS, {}) == {}
     hot.present.now = {"die": 98}
     ((labels, annotations),) = alerts_of([hot], KINDS, {}).items()

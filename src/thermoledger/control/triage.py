@@ -20,6 +20,8 @@ Level = Literal["critical", "attention", "unknown", "warm", "ok"]
 LEVELS: tuple[Level, ...] = get_args(Level)  # worst first
 # A device that falls silent this close to its limit may have been shut down by heat.
 LOST_HOT_WITHIN_K = 5.0
+# Some cards run at the default limit by design, so that alone wakes nobody.
+ALARM_PAST_DEFAULT_K = 5.0
 
 SortKey = tuple[int, float, int, float, int, float, float, float, str]
 
@@ -78,6 +80,19 @@ def sort_key(figures: DeviceFigures) -> SortKey:
 
 def worst_first(devices: Iterable[DeviceFigures]) -> list[DeviceFigures]:
     return sorted(devices, key=sort_key)
+
+
+def is_alarming(figures: DeviceFigures) -> bool:
+    """Critical on firm evidence: throttling, its own limit, or well past a default."""
+    limits = figures.device.limits
+    values = _judged_c(figures)
+    if figures.present and _nearest(values, limits) is None and _lost_hot(figures):
+        values = figures.present.last or figures.present.now
+    return _is_throttling(figures) or any(
+        value_c >= (stated_limit_c(name, limits) or DEFAULT_LIMITS_C[name] + ALARM_PAST_DEFAULT_K)
+        for name, value_c in values.items()
+        if name in DEFAULT_LIMITS_C
+    )
 
 
 def is_silent(figures: DeviceFigures) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from thermoledger.control.figures import DeviceFigures
-from thermoledger.control.triage import level_of, verdict_of
+from thermoledger.control.triage import is_alarming, verdict_of
 from thermoledger.diagnosis.kinds import FINDING_KINDS
 from thermoledger.model.words import device_label
 
@@ -21,7 +21,7 @@ def alerts_of(
 ) -> Alerts:
     alerts: dict[Labels, dict[str, str]] = {}
     for gpu in devices:
-        if level_of(gpu) == "critical":
+        if is_alarming(gpu):
             named = {"alertname": CRITICAL_ALERT_NAME, "severity": "critical"}
             alerts[_labels({**named, "id": gpu.device.id, "host": gpu.device.host, **extra})] = {
                 "summary": f"{device_label(gpu.device)}: critical",
