@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -154,3 +156,12 @@ def test_a_new_gpu_or_diagnosis_leaves_the_other_gpus_as_they_were():
     assert [each.inlet_c for each in tracker.follow(later, {}).entries()] == [None, None]
     assert [(each.recent_c, each.inlet_c) for each in heat.entries()] == [(65, None), (40, 28)]
     assert heat.entries()[1].time_constants_s == (0.5, 22)
+
+
+def test_a_forgotten_gpu_leaves_the_ranking_and_the_others_keep_their_trends():
+    tracker = HeatTracker()
+    tracker.follow(columns({"die": 80}, {"die": 60}), {})
+    later = dataclasses.replace(columns({"die": 80}, {"die": 70}, time_s=1), forgotten={1})
+    assert [(each.id, each.recent_c) for each in tracker.follow(later, {}).entries()] == [
+        ("gpu1", 65)
+    ]

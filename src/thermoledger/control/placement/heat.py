@@ -50,7 +50,7 @@ class Ranking(msgspec.Struct):
 
 
 @dataclass(frozen=True, slots=True)
-class Names:
+class Roster:
     """Which GPU each row is."""
 
     ids: Sequence[str]
@@ -60,7 +60,7 @@ class Names:
     id_order: Rows  # each row's place when sorted by id
 
     @classmethod
-    def of(cls, devices: Sequence[Any]) -> "Names":
+    def of(cls, devices: Sequence[Any]) -> "Roster":
         """From anything that has an `id`, a `host` and an `index`."""
         ids = [each.id for each in devices]
         return cls(
@@ -70,6 +70,12 @@ class Names:
             {device_id: row for row, device_id in enumerate(ids)},
             np.argsort(sorted(range(len(ids)), key=ids.__getitem__)),
         )
+
+    def carry(self, values: Floats, earlier: "Roster") -> Floats:
+        """Values whose last axis follows an earlier roster, for this one. A new GPU has NaN."""
+        padded = np.concatenate([values, np.full((*values.shape[:-1], 1), np.nan)], axis=-1)
+        rows = np.array([earlier.rows.get(each, -1) for each in self.ids], dtype=np.intp)
+        return padded.take(rows, axis=-1)
 
 
 # A fitted model's resistances and time constants, fastest pole first. Empty if there is none.
@@ -88,7 +94,7 @@ def model_terms(model: Model) -> tuple[float, float, float, float]:
 class HeatColumns:
     """The fields of `DeviceHeat`, with a row for each GPU. NaN is unknown."""
 
-    names: Names
+    names: Roster
     age_s: Floats
     temperature_c: Floats
     recent_c: Floats
@@ -111,7 +117,7 @@ class HeatColumns:
         numbers = np.array(list(map(attrgetter(*_NUMBERS), devices)), dtype=float)
         models = [(each.resistances_k_per_w, each.time_constants_s) for each in devices]
         return cls(
-            names=Names.of(devices),
+            names=Roster.of(devices),
             throttling=np.array([each.throttling for each in devices], dtype=bool),
             stuck_slow=np.array([each.stuck_slow for each in devices], dtype=bool),
             models=models,

@@ -1,10 +1,10 @@
 """From the fleet's columns and its diagnosis to the little of them that placement needs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 
 import numpy as np
 
-from thermoledger.control.placement.heat import HeatColumns, Model, Names, filled, model_terms
+from thermoledger.control.placement.heat import HeatColumns, Model, Roster, filled, model_terms
 from thermoledger.control.placement.news import throttle_c
 from thermoledger.control.placement.trend import Trends
 from thermoledger.diagnosis.fleet import DeviceDiagnosis
@@ -25,8 +25,9 @@ class HeatTracker:
     def __init__(self) -> None:
         self._trends = Trends()
         self._devices: Sequence[Device] = ()
+        self._forgotten: Set[int] = frozenset()
         self._rows = np.empty(0, dtype=np.intp)  # of the GPUs, among the fleet's devices
-        self._names = Names.of(())
+        self._names = Roster.of(())
         self._limits_c = np.empty((len(SENSORS), 0))
         self._diagnosis: Mapping[str, DeviceDiagnosis] | None = None
         self._diagnosed: list[DeviceDiagnosis | None] = []
@@ -35,8 +36,8 @@ class HeatTracker:
 
     def follow(self, fleet: FleetColumns, diagnosis: Mapping[str, DeviceDiagnosis]) -> HeatColumns:
         """Take in the newest readings. The columns that it returns are the caller's own."""
-        if fleet.devices is not self._devices:
-            self._take_devices(fleet.devices)
+        if fleet.devices is not self._devices or fleet.forgotten != self._forgotten:
+            self._take_devices(fleet.devices, fleet.forgotten)
         if diagnosis is not self._diagnosis:
             self._take_diagnosis(diagnosis)
         rows, trends = self._rows, self._trends
@@ -82,19 +83,20 @@ class HeatTracker:
             model_terms=self._terms[:, 3:],
         )
 
-    def _take_devices(self, devices: Sequence[Device]) -> None:
-        rows = [row for row, device in enumerate(devices) if device.kind == "gpu"]
+    def _take_devices(self, devices: Sequence[Device], forgotten: Set[int]) -> None:
+        rows = [row for row, d in enumerate(devices) if d.kind == "gpu" and row not in forgotten]
         gpus = [devices[row] for row in rows]
         self._devices, self._rows = devices, np.array(rows, dtype=np.intp)
-        self._names = Names.of(gpus)
+        self._forgotten = frozenset(forgotten)
+        earlier, self._names = self._names, Roster.of(gpus)
+        self._trends.carry(self._names, earlier)
         kinds = {gpu.limits for gpu in gpus}  # a fleet has few
         limits_c = {kind: [throttle_c(sensor, kind) for sensor in SENSORS] for kind in kinds}
         table = np.array([limits_c[gpu.limits] for gpu in gpus], dtype=float)
         self._limits_c = table.reshape(-1, len(SENSORS)).T.copy()
-        added = len(gpus) - len(self._diagnosed)
-        self._diagnosed += [None] * added
-        self._models = self._models + [_NO_MODEL] * added
-        self._terms = np.pad(self._terms, ((0, added), (0, 0)), constant_values=np.nan)
+        self._diagnosed = [None] * len(gpus)
+        self._models = [_NO_MODEL] * len(gpus)
+        self._terms = np.full((len(gpus), _DIAGNOSED_TERMS), np.nan)
         self._diagnosis = None
 
     def _take_diagnosis(self, diagnosis: Mapping[str, DeviceDiagnosis]) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from thermoledger.control.placement.heat import Rows, filled
+from thermoledger.control.placement.heat import Roster, Rows, filled
 from thermoledger.model.series import Floats
 
 # Prefill makes a die flicker by 10 K, so a mean needs several readings. Steering on a noisier
@@ -25,10 +25,11 @@ class Trends:
         self._time_s, self._followed_s, self._earlier_c = state[:3]
         self.recent_c, self.rising_k_per_min, self.recent_power_w, self.peak_power_w = state[3:]
 
+    def carry(self, roster: Roster, earlier: Roster) -> None:
+        self._hold(roster.carry(self._state, earlier))
+
     def add(self, time_s: Floats, latest_c: Floats, power_w: Floats, resolution_s: Floats) -> None:
         """Take in each row's latest reading. One that was seen before is ignored."""
-        if added := len(time_s) - len(self._time_s):
-            self._hold(np.pad(self._state, ((0, 0), (0, added)), constant_values=np.nan))
         is_read = ~np.isnan(latest_c + time_s)
         if len(rows := np.flatnonzero(is_read & (time_s > self._time_s))):
             self._step(rows, time_s[rows], latest_c[rows], power_w[rows], resolution_s[rows])
