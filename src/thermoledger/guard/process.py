@@ -22,7 +22,7 @@ from thermoledger.guard.reporting.events import EventLog
 from thermoledger.guard.reporting.status import Snapshot
 from thermoledger.guard.sampler import FIRST_LOCAL_READ_S, Sampler
 from thermoledger.guard.settings import GuardSettings
-from thermoledger.guard.state import locks, postmortem
+from thermoledger.guard.state import clock_lease, locks, postmortem
 from thermoledger.guard.state.journal import Journal
 from thermoledger.guard.state.recorder import Recorder
 from thermoledger.guard.systemd import service
@@ -114,6 +114,8 @@ class Guard:
             for sample in samples
             if (clock_mhz := sample.reading.values.get(channels.SM_CLOCK_MHZ))
         }
+        if self._hardware.controls_clocks:
+            self._hardware.clocks.leased_caps_mhz = clock_lease.leased_caps_mhz(self._state_dir)
         self._hardware.steer(now_s, self._rungs, clocks_mhz)
         self._show(now_s, samples)
 
@@ -209,6 +211,8 @@ class Guard:
                 record.zone = zone
         stack.callback(self._hardware.close)
         self._hardware.start(self._rungs)
+        if self._hardware.controls_clocks:
+            stack.enter_context(clock_lease.serving(self._state_dir))
 
     def _end(self) -> None:
         self.recorder.close()

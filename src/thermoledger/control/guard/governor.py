@@ -34,6 +34,14 @@ class Governor:
         self._doubting = False
         self.cap_mhz: int | None = None  # None while nothing needs holding back
 
+    def set_ceiling(self, ceiling_c: float) -> None:
+        self._target_c = ceiling_c - MARGIN_K
+
+    def resume(self, cap_mhz: int) -> None:
+        """Starts from an earlier governor's cap."""
+        self._exact_mhz = float(cap_mhz)
+        self._settle()
+
     def observe(
         self,
         now_s: float,

@@ -61,6 +61,7 @@ class Step:
     rung: Rung | None = None
     device_ids: tuple[str, ...] = ()
     numbers: dict[str, float] = field(default_factory=dict)
+    subject: str | None = None  # the engine, action or peer, which pairs an alarm with its end
 
 
 @dataclass(slots=True)

@@ -60,12 +60,13 @@ class ControlDriver:
         if (before and before.value) != (demand and demand.value):
             self._wake.set()
 
-    def close(self) -> None:
+    def close(self, *, keep_cap: bool = False) -> None:
         self._closed = True
         self._wake.set()
         if self._thread.is_alive():
             self._thread.join(CALL_TIMEOUT_S)
-        self._drive(None, renewing=False)
+        if self.actuator.is_fan or not keep_cap:
+            self._drive(None, renewing=False)
 
     def _follow(self) -> None:
         renewed_s = time.monotonic()

@@ -61,9 +61,23 @@ class Hardware:
             if driver.control.kind == CLOCK and (value := driver.value)
         }
 
-    def close(self) -> None:
+    def own_clock_cap_mhz(self, rungs: Collection[Rung]) -> int | None:
+        """The lowest cap without the group's, so that two guards never hold each other down."""
+        demands = [
+            self._demand(driver, rungs, with_group=False)
+            for driver in self.drivers.values()
+            if driver.control.kind == CLOCK
+        ]
+        return min((demand.value for demand in demands if demand), default=None)
+
+    @property
+    def controls_clocks(self) -> bool:
+        return any(driver.control.kind == CLOCK for driver in self.drivers.values())
+
+    def close(self, *, keep_caps: bool = False) -> None:
+        """Kept caps stay in the journal, for the next guard to take over."""
         while self._started:
-            self._started.pop().close()
+            self._started.pop().close(keep_cap=keep_caps)
 
     def _purpose(self) -> str:
         purposes = {
@@ -98,7 +112,9 @@ class Hardware:
             self._actions[driver] = []
         return self.drivers[control.key]
 
-    def _demand(self, driver: ControlDriver, rungs: Collection[Rung]) -> Demand | None:
+    def _demand(
+        self, driver: ControlDriver, rungs: Collection[Rung], *, with_group: bool = True
+    ) -> Demand | None:
         control, conditions = driver.control, Conditions(self._sensors, rungs, driver.value)
         demands = [
             action.demand(control, conditions)
@@ -106,5 +122,5 @@ class Hardware:
             if action.on == "always" or action.on in rungs
         ]
         if control.kind == CLOCK:
-            demands = self.clocks.demands(control.target, demands)
+            demands = self.clocks.demands(control.target, demands, with_group=with_group)
         return coolest(demands, is_fan=driver.actuator.is_fan)
