@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import tzinfo
 from typing import Literal
 
+from thermoledger.model.devices import Device
 from thermoledger.model.errors import ThermoledgerError
 
 MAX_EXAMPLES = 10
@@ -24,6 +25,7 @@ class LogOptions:
     timezone: tzinfo | None = None  # of dates that state none; None is this machine's
     date_order: DateOrder | None = None
     for_storage: bool = False  # refuse to guess a device's identity or a reading's date
+    now_s: float | None = None  # if given, a log that is dated later is refused
 
 
 @dataclass(slots=True)
@@ -34,6 +36,7 @@ class LogNotes:
     skipped: list[str] = field(default_factory=list)  # the first few, as "file:line: why"
     warnings: list[str] = field(default_factory=list)
     dated: bool = True  # whether every time is a Unix time
+    devices: list[tuple[Device, float, float]] = field(default_factory=list)  # first and last time
 
     def skip(self, name: str, line: int, why: str) -> None:
         self.skipped_rows += 1

@@ -9,6 +9,7 @@ from thermoledger.logs.columns.layout import Roles
 from thermoledger.logs.files import archives
 from thermoledger.logs.formats import black_box, registry
 from thermoledger.logs.gathering import assemble
+from thermoledger.logs.gathering.future import refuse_future
 from thermoledger.logs.gathering.recording import LogFile, Recording
 from thermoledger.logs.gathering.spool import Spool
 from thermoledger.logs.options import LogNotes, LogOptions, NoTemperatureError, quoted
@@ -37,6 +38,7 @@ def read_logs(
     with contextlib.closing(Spool()) as spool:
         recordings = _Gatherer(paths, options, notes, spool, report_progress).gather()
         groups = assemble.group_by_device(recordings, spool, options, notes)
+        notes.devices = [(r.device, r.first_s, r.last_s) for group in groups for r in group]
         total_rows = sum(run.rows for recording in recordings for run in recording.runs)
         done_rows = 0
         for group in groups:
@@ -112,6 +114,7 @@ def _accept(file: LogFile) -> list[Recording]:
     for channel in sorted({name for r in recordings for name in r.with_zeros & r.nonzero}):
         file.warn(f"some {channel} readings are exactly 0 °C; they count, but may be dropouts")
     _check_dates_and_identity(file, recordings)
+    refuse_future(file, recordings)
     return recordings
 
 

@@ -12,6 +12,8 @@ Floats = NDArray[np.float64]
 MIN_GAP_S = 60.0
 GAP_INTERVALS = 3
 INTERVALS_FOR_MEDIAN = 100
+# A reading dated further ahead than this comes from a wrong clock or time zone.
+CLOCK_SKEW_S = 60.0
 
 
 def gap_limit_s(interval_s: float) -> float:

@@ -1,6 +1,7 @@
 """Flags of the commands that read saved logs."""
 
 import argparse
+import time
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from thermoledger.cli.options.common import positive_number
@@ -58,6 +59,7 @@ def log_options(args: argparse.Namespace, *, for_storage: bool = False) -> LogOp
         timezone=args.timezone,
         date_order=args.date_order,
         for_storage=for_storage,
+        now_s=time.time() if for_storage else None,
     )
 
 

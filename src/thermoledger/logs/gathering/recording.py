@@ -88,6 +88,7 @@ class LogFile:
         self.recordings: dict[str, Recording] = {}
         self.first_skipped: str | None = None
         self.first_impossible: str | None = None
+        self.first_future_line: int | None = None
         self._spool = spool
         self._waiting_bytes = 0
 

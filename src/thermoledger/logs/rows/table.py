@@ -19,7 +19,7 @@ from thermoledger.logs.options import quoted
 from thermoledger.model import channels as ch
 from thermoledger.model.devices import Device, Limits, host_device
 from thermoledger.model.errors import ThermoledgerError
-from thermoledger.model.series import Floats
+from thermoledger.model.series import CLOCK_SKEW_S, Floats
 
 LINE = "line"
 SAMPLE_ROWS = 1000
@@ -156,6 +156,7 @@ class Table:
     def _add(self, parsed: Parsed) -> None:
         layout, file = parsed.layout, self._file
         self._check_units(parsed)
+        _note_future(parsed, file)
         by_owner = _channels(parsed, file)
         named = {role: c for role in (*co.IDENTITY, co.NAME) if (c := layout.first(role))}
         groups = self._groups(parsed.cells, [column.key for column in named.values()])
@@ -279,6 +280,13 @@ def _note_impossible(parsed: Parsed, column: Column, rows: Mask, file: LogFile) 
         row = int(rows.argmax())
         cell = quoted(parsed.cells[column.key][row])
         file.first_impossible = f"{cell} on line {parsed.cells[LINE][row]}"
+
+
+def _note_future(parsed: Parsed, file: LogFile) -> None:
+    if file.options.now_s and parsed.time_s is not None and not file.first_future_line:
+        future = parsed.time_s > file.options.now_s + CLOCK_SKEW_S
+        if future.any():
+            file.first_future_line = parsed.cells[LINE][int(future.argmax())]
 
 
 def _limits(parsed: Parsed, owner: Owner, row: int) -> Limits:
