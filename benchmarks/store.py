@@ -1,7 +1,9 @@
-"""A year of one 8-GPU node: the ledger's size and `status`'s speed, beside a table of rows."""
+"""A year of one 8-GPU node: the ledger's size and `status`'s speed, beside a table of rows.
+
+With a folder as its argument, it keeps the ledger there and uses it again.
+"""
 
 import sqlite3
-import subprocess
 import sys
 import tempfile
 import time
@@ -10,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.fleet_processes import command_cpu_s
 from thermoledger.history.lowpass import lowpass
 from thermoledger.ledger.ledger import open_ledger
 from thermoledger.ledger.recording.importing import import_series
@@ -73,17 +76,15 @@ def rows_megabytes(folder: Path) -> float:
 
 def time_status(folder: Path) -> None:
     commands = {
-        "status": ("-m", "thermoledger", "status", "--state-dir", folder),
+        "status": ("-m", "thermoledger", "status", "--state-dir", folder, "--at", "last"),
         "only importing NumPy": ("-c", "import numpy"),
     }
     spent_s = {name: [] for name in commands}
     for _ in range(11):
         for name, words in commands.items():
-            started_s = time.perf_counter()
-            subprocess.run([sys.executable, *words], check=True, capture_output=True)
-            spent_s[name].append(time.perf_counter() - started_s)
+            spent_s[name].append(command_cpu_s(sys.executable, *words))
     for name, times_s in spent_s.items():
-        print(f"{name}: median {np.median(times_s):.2f} s, best {min(times_s):.2f} s of 11")
+        print(f"{name}: median {np.median(times_s):.2f} CPU-s, best {min(times_s):.2f} of 11")
 
 
 def main() -> None:
@@ -91,7 +92,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder, now_s = Path(sys.argv[1] if sys.argv[1:] else scratch), time.time()
         with open_ledger(folder) as ledger:
-            for device in (*gpus, host_device("node-1")):
+            for device in () if ledger.devices() else (*gpus, host_device("node-1")):
                 import_series(ledger, a_year(device, now_s), now_s)
         print(f"ledger: {(folder / 'ledger.sqlite3').stat().st_size / 1e6:.0f} MB")
         print(f"a row for each reading, scaled from one GPU-day: {rows_megabytes(folder):.0f} MB")
