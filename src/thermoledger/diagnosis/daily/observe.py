@@ -118,12 +118,12 @@ def _load(grid: Grid, fit: Fit | None, fan: Track | None) -> Load:
         mean_w=brief(power_w.mean()),
         peak_w=brief(power_w.max()),
         flicker=brief(min(1.0, white_w2 / (flat_w[at].var() + 1e-9))),
-        response=_curve(power_w, die_c, RESPONSE_BINS, speeds),
-        steady=_curve(steady_w, steady_c, STEADY_BINS),
+        response=curve_of(power_w, die_c, RESPONSE_BINS, speeds),
+        steady=curve_of(steady_w, steady_c, STEADY_BINS),
     )
 
 
-def _curve(power_w: Floats, die_c: Floats, bins: int, fan: Floats | None = None) -> Curve:
+def curve_of(power_w: Floats, die_c: Floats, bins: int, fan: Floats | None = None) -> Curve:
     low_w = power_w.min()
     band = ((power_w - low_w) * (bins / (power_w.max() - low_w + 1e-6))).astype(np.intp)
     band = band.clip(max=bins - 1)

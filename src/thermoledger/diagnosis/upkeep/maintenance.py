@@ -4,14 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, get_args
 
 import msgspec
-import numpy as np
 
 from thermoledger.diagnosis.daily.observation import DAY_S, Observation
-from thermoledger.diagnosis.drift.trend import trend_of
-from thermoledger.diagnosis.findings import Finding, brief, matching
+from thermoledger.diagnosis.drift.trend import MIN_COVERED_S
+from thermoledger.diagnosis.findings import Finding, matching
 from thermoledger.diagnosis.settings import DiagnosisSettings
-from thermoledger.diagnosis.thermal.grid import Mask
-from thermoledger.model.series import Floats
+from thermoledger.diagnosis.thermal.comparison import Verdict, compare_cooling, coolings_of
 
 JobName = Literal["dust", "paste", "audit"]
 JOBS: tuple[JobName, ...] = get_args(JobName)
@@ -41,6 +39,7 @@ class Gain(msgspec.Struct, frozen=True):
     device_id: str
     resistance_change: float | None  # a share: below 0 is better
     cooler_k: float  # at matched power; a change in the room is part of it
+    verdict: Verdict = "unclear"  # on the cooler alone, as `compare` gives it
 
 
 class Due(msgspec.Struct, frozen=True):
@@ -104,18 +103,11 @@ def schedule(
 
 def gain_of(device_id: str, observations: Sequence[Observation], time_s: float) -> Gain | None:
     """None until there is a day on each side. The day of the job itself belongs to neither."""
-    before = [o for o in observations if o.last_s <= time_s and o.load][-GAIN_DAYS:]
-    after = [o for o in observations if o.first_s >= time_s and o.load][:GAIN_DAYS]
-    trend = trend_of([*before, *after]) if before and after else None
-    if trend is None:
+    usable = [o for o in observations if o.load and o.covered_s >= MIN_COVERED_S]
+    before = [o for o in usable if o.last_s <= time_s][-GAIN_DAYS:]
+    after = [o for o in usable if o.first_s >= time_s][:GAIN_DAYS]
+    change = compare_cooling(coolings_of(before), coolings_of(after))
+    cooler_k = change.cooler_k if change.observed_cooler_k is None else change.observed_cooler_k
+    if cooler_k is None:
         return None
-    later = trend.time_s >= time_s
-    level_k, gain = _change(trend.level_k, later), _change(trend.gain, later)
-    if level_k is None:
-        return None
-    return Gain(device_id, None if gain is None else brief(np.expm1(gain)), round(-level_k, 1))
-
-
-def _change(values: Floats, later: Mask) -> float | None:
-    before, after = (values[side & np.isfinite(values)] for side in (~later, later))
-    return float(after.mean() - before.mean()) if len(before) and len(after) else None
+    return Gain(device_id, change.resistance_change, cooler_k, change.verdict)
