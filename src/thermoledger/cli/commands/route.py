@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--backend",
         action="append",
         metavar="URL=DEVICE_ID[,DEVICE_ID]",
-        help="an inference server and the GPUs that it runs on; repeatable",
+        help="an inference server and its GPUs, by id, HOST/gpuN or host; repeatable",
     )
     parser.add_argument("--ledger", metavar="URL", help="where `thermoledger serve` listens")
     parser.add_argument(
