@@ -101,7 +101,7 @@ def test_explain_fits_a_screen_and_gives_cause_confidence_and_next_step(run):
     assert "no device is called" in run("explain", "nobody", status=1)
 
 
-def test_evidence_pulls_a_job_forward_and_recording_it_resets_the_baseline(run):
+def test_evidence_pulls_a_job_forward_until_it_is_recorded(run):
     first, *others = run("maintenance", "--json")["due"]
     assert (first["job"], first["device_ids"], first["overdue"]) == ("paste", [DRYING], True)
     assert {(d["job"], round((d["due_s"] - START_S) / DAY_S)) for d in others} == {
@@ -203,7 +203,10 @@ def test_the_server_shows_findings_and_takes_maintenance(state_dir):
         assert client.post(
             "/api/v1/maintenance", json={"job": "paste", "device": DRYING}
         ).is_success
-        eventually(lambda: DRYING not in served(client))
+        device = {"id": DRYING}
+        eventually(
+            lambda: client.get("/api/v1/device", params=device).json()["findings"][0]["verifying"]
+        )
         assert client.get("/api/v1/maintenance").json()["done"][0]["device_ids"] == [DRYING]
         assert client.get("/api/v1/diagnosis/device", params={"id": "nobody"}).status_code == 404
 

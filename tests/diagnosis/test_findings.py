@@ -219,7 +219,7 @@ def test_a_lone_device_is_stuck_against_its_own_past_until_it_recovers(stuck_las
 
 def test_a_gpu_with_one_reading_does_not_replace_itself():
     stored_s, live_s = 100.001, 100.0006
-    assert not departed([Place(GPU, Position())], [Seen(stored_s, live_s)])
+    assert not departed([Place(GPU, Position())], [Seen(stored_s, live_s)], 86_400)
 
 
 def test_a_gpu_whose_rows_end_early_is_missing_until_it_is_replaced():

@@ -18,7 +18,7 @@ COMMANDS = {
     "import": "add logs to the ledger",
     "status": "show the ledger, worst device first",
     "explain": "say why one device runs hot",
-    "maintenance": "list the jobs that are due, or record one",
+    "maintenance": "list the jobs that are due, or record or void one",
     "serve": "sample sensors; serve the dashboard, the API and metrics",
     "doctor": "show what this machine can read, and how to fix the rest",
     "guard": "protect this node from overheating",

@@ -46,6 +46,10 @@ class DeviceFigures(msgspec.Struct, gc=False):
         return self.diagnosis.findings if self.diagnosis else ()
 
     @property
+    def retired(self) -> bool:
+        return bool(self.diagnosis and self.diagnosis.retired and not self.now)
+
+    @property
     def position(self) -> Position:
         return self.diagnosis.position if self.diagnosis else Position()
 

@@ -66,7 +66,7 @@ def sort_key(figures: DeviceFigures) -> SortKey:
     main = period.main
     pressing = _KIND_RANKS[findings[0].kind] if findings else len(KINDS)
     return (
-        _LEVEL_RANKS[level],
+        len(LEVELS) if figures.retired and figures.present else _LEVEL_RANKS[level],
         -max(nearest.past_limit_k, 0.0) if nearest and figures.present else 0.0,
         pressing if level == "attention" else 0,
         -((period.thermal_throttle_s or 0.0) // 60),
@@ -151,7 +151,7 @@ def _is_throttling(figures: DeviceFigures) -> bool:
 def _lost_hot(figures: DeviceFigures) -> _Nearest | None:
     """For a silent device. Once its last reading has left the window, it is merely unknown."""
     present = figures.present
-    if present is None or not (figures.period.sensors or present.source_lost):
+    if present is None or figures.retired or not (figures.period.sensors or present.source_lost):
         return None
     last = _nearest(present.last or present.now, figures.device.limits)
     return last if last and last.past_limit_k >= -LOST_HOT_WITHIN_K else None
@@ -208,7 +208,9 @@ def _why_unknown(figures: DeviceFigures, nearest: _Nearest | None) -> str:
             f"It has not been assessed yet. Its {channels.words(nearest.sensor)} is at "
             f"{nearest.value_c:.0f} °C."
         )
-    if present and present.source_lost:
+    if present and figures.retired:
+        lead = f"It has been replaced or removed, and was last read{_ago(figures)}."
+    elif present and present.source_lost:
         lead = f"Its source is lost. It was last read{_ago(figures)}."
     elif present and present.now and period.sensors:
         lead = "Its latest reading has no temperature."

@@ -19,6 +19,8 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     next_step: str
     evidence: dict[str, float]
     since_s: float | None = None  # its onset where readings show one, else when a server raised it
+    scope: str | None = None  # the place that shares it, if it was found in a group of GPUs
+    verifying: bool = False  # a job has been done for it, whose gain is not known yet
 
 
 def matching(findings: Iterable[Finding], kind: str, cause: str | None = None) -> Finding | None:

@@ -21,6 +21,7 @@ from thermoledger.diagnosis.thermal.throttling import ThrottleCost
 from thermoledger.diagnosis.upkeep.fatigue import Fatigue, fatigue_of
 from thermoledger.diagnosis.upkeep.maintenance import Due, Job, jobs_called_for, schedule
 from thermoledger.diagnosis.upkeep.packages import Package
+from thermoledger.diagnosis.upkeep.repairs import after_repairs
 from thermoledger.model import channels
 from thermoledger.model.sensors import limit_c
 from thermoledger.model.topology import Position
@@ -41,6 +42,7 @@ class DeviceDiagnosis(msgspec.Struct, kw_only=True):
     coverage: dict[str, str] = msgspec.field(default_factory=dict)
     links: list[Link] = msgspec.field(default_factory=list)
     findings: list[Finding] = msgspec.field(default_factory=list)
+    retired: bool = False  # it was replaced or removed, and only its history remains
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,7 +95,7 @@ def diagnose(
         key = subject.device.id
         devices[key] = found = _describe(subject, survey.places[row].position, survey.package(row))
         found.drift, found.peers = compared.drifts.get(key), compared.peers.get(key)
-        found.findings = findings.get(row, [])
+        found.findings, found.retired = findings.get(row, []), row not in survey.gpus
     return FleetDiagnosis(
         devices,
         compared.gradients,
@@ -116,6 +118,8 @@ def _findings(survey: Survey, compared: Compared) -> dict[int, list[Finding]]:
         earlier = survey.earlier[row]
         found[:] = [_with_start(finding, earlier) for finding in found]
         found.sort(key=lambda finding: KINDS.index(finding.kind))
+        if digest := survey.digests.get(row):
+            found[:] = [after_repairs(f, digest.repairs, survey.now_s) for f in found]
         calls = [(f, job) for f in found if (job := FINDING_KINDS[f.kind].jobs.get(f.cause))]
         found += [_with_start(due, earlier) for due in jobs_called_for(calls, earlier)]
     return by_row

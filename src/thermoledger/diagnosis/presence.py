@@ -3,10 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from thermoledger.diagnosis.daily.observation import DAY_S
 from thermoledger.diagnosis.peers.places import Place, grouped, groups_in
-
-RETIRED_AFTER_S = 14 * DAY_S
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,12 +14,12 @@ class Seen:
     listened_until_s: float | None = None  # by a server that has sampled it
 
 
-def departed(places: Sequence[Place], seen: Sequence[Seen]) -> set[int]:
+def departed(places: Sequence[Place], seen: Sequence[Seen], retired_after_s: float) -> set[int]:
     """GPUs whose slot a newcomer has taken, or whose host has long gone on without them."""
     gone = set()
     for rows in groups_in("host", places, range(len(places))):
         host_last_s = max(seen[row].last_s for row in rows)
-        gone |= {row for row in rows if host_last_s - seen[row].last_s >= RETIRED_AFTER_S}
+        gone |= {row for row in rows if host_last_s - seen[row].last_s >= retired_after_s}
         gpus = (row for row in rows if places[row].device.kind == "gpu")
         for slot in grouped(gpus, lambda row: places[row].device.index).values():
             newest = max(slot, key=lambda row: seen[row].first_s)

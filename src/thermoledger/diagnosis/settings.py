@@ -13,6 +13,7 @@ _POSITIVE = (
     "inlet_drift_k",
     "latency_drift_share",
     "missing_after_s",
+    "retired_after_days",
     "fatigue_signal_share",
     "fatigue_pace_days",
     "dust_days",
@@ -38,6 +39,7 @@ class DiagnosisSettings(Section, frozen=True):
     inlet_drift_k: float = 2.0
     latency_drift_share: float = 0.05
     missing_after_s: float = 300.0
+    retired_after_days: float = 14.0
     fatigue_signal_share: float = 0.8
     fatigue_pace_days: float = 365.0
     dust_days: float = 30.0

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from thermoledger.diagnosis.daily.digest import Digest
+from thermoledger.diagnosis.daily.observation import DAY_S
 from thermoledger.diagnosis.drift.latency import LatencyDrift
 from thermoledger.diagnosis.findings import Finding
 from thermoledger.diagnosis.peers.places import Place
@@ -11,6 +12,7 @@ from thermoledger.diagnosis.presence import Seen, departed
 from thermoledger.diagnosis.settings import DiagnosisSettings
 from thermoledger.diagnosis.upkeep.fatigue import Usage
 from thermoledger.diagnosis.upkeep.packages import Package, package_of
+from thermoledger.diagnosis.upkeep.repairs import was_swapped_out
 from thermoledger.model.devices import Device
 from thermoledger.model.topology import Topology
 
@@ -46,7 +48,13 @@ class Survey:
         self.slowdowns = slowdowns
         self.places = [Place(s.device, topology.position_of(s.device)) for s in subjects]
         self.earlier = [(earlier or {}).get(s.device.id, ()) for s in subjects]
-        gone = departed(self.places, [s.seen for s in subjects])
+        self.retired_after_s = settings.retired_after_days * DAY_S
+        gone = departed(self.places, [s.seen for s in subjects], self.retired_after_s)
+        gone |= {
+            row
+            for row, s in enumerate(subjects)
+            if s.digest and not s.now and was_swapped_out(s.digest.repairs, s.seen.last_s)
+        }
         # The GPUs that are still in service, by row. Only these can have findings.
         self.gpus = {
             row: s for row, s in enumerate(subjects) if s.device.kind == "gpu" and row not in gone

@@ -6,6 +6,7 @@ from typing import Literal
 
 from thermoledger.model.devices import Device
 from thermoledger.model.errors import ThermoledgerError
+from thermoledger.model.workloads import RunLog
 
 MAX_EXAMPLES = 10
 MAX_WARNINGS = 20
@@ -36,6 +37,7 @@ class LogNotes:
     skipped: list[str] = field(default_factory=list)  # the first few, as "file:line: why"
     warnings: list[str] = field(default_factory=list)
     dated: bool = True  # whether every time is a Unix time
+    runs: RunLog = field(default_factory=RunLog, compare=False)  # the pods and jobs that it names
     devices: list[tuple[Device, float, float]] = field(default_factory=list)  # first and last time
 
     def skip(self, name: str, line: int, why: str) -> None:

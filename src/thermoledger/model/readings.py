@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from thermoledger.model.devices import Device
+from thermoledger.model.workloads import Workload
 
 
 @dataclass(slots=True)
@@ -14,3 +15,4 @@ class Reading:
     values: dict[str, float]
     # Set where the source is known to renew its values more slowly than it is polled.
     resolution_s: float | None = None
+    workloads: tuple[Workload, ...] = ()  # what the exporter says that it is running

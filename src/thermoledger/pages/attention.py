@@ -12,13 +12,17 @@ Order = Literal["attention", "now", "debt", "wear", "name"]
 
 
 def listed(devices: Sequence[DeviceFigures]) -> list[DeviceFigures]:
-    """What an overview counts: the GPUs, and the hosts that are hot or have a finding."""
+    """What an overview counts: the GPUs in service, and the hosts that are hot."""
     if not any(each.device.kind == "gpu" for each in devices):
         return list(devices)
     return [
         each
         for each in devices
-        if each.device.kind == "gpu" or triage.level_of(each) not in ("ok", "unknown")
+        if (
+            not each.retired
+            if each.device.kind == "gpu"
+            else triage.level_of(each) not in ("ok", "unknown")
+        )
     ]
 
 

@@ -14,7 +14,7 @@ from fastapi_offline import FastAPIOffline
 from thermoledger.ledger.ledger import Ledger, UnknownDeviceError
 from thermoledger.ledger.recording.recorder import Recorder
 from thermoledger.ledger.state_dir import open_spool, server_name
-from thermoledger.model.errors import ThermoledgerError
+from thermoledger.model.errors import ThermoledgerError, UnknownRecordError
 from thermoledger.model.settings import SettingsFile
 from thermoledger.server.access import AccessControl, Tokens
 from thermoledger.server.collection.sampling import Sampler
@@ -30,7 +30,11 @@ from thermoledger.store.database import StoreError
 # The first answers should show stored history, but a large fleet's must not hold up the start.
 _READY_TIMEOUT_S = 5.0
 _FINAL_FOLD_S = 5.0
-_STATUS_OF_ERROR: dict[type, int] = {UnknownDeviceError: 404, StoreError: 503}
+_STATUS_OF_ERROR: dict[type, int] = {
+    UnknownDeviceError: 404,
+    UnknownRecordError: 404,
+    StoreError: 503,
+}
 
 
 def new_context(

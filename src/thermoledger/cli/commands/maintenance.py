@@ -12,7 +12,15 @@ from thermoledger.diagnosis.upkeep.maintenance import JOB_WORDS, JOBS, Due
 from thermoledger.ledger.diagnosis.inputs import diagnosis_setup
 from thermoledger.ledger.ledger import Ledger
 from thermoledger.ledger.queries.status import fleet_status
-from thermoledger.ledger.records.maintenance import Done, Request, done_jobs, record_job, with_gains
+from thermoledger.ledger.records.maintenance import (
+    Done,
+    Request,
+    done_jobs,
+    job_json,
+    record_job,
+    void_job,
+    with_gains,
+)
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.settings import SettingsFile
 from thermoledger.model.words import device_label
@@ -21,7 +29,9 @@ _UPCOMING_LISTED = 6
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--record", choices=JOBS, help="record a job that was done")
+    change = parser.add_mutually_exclusive_group()
+    change.add_argument("--record", choices=(*JOBS, "rma"), help="record a job that was done")
+    change.add_argument("--void", metavar="ID", help="take a record back")
     parser.add_argument("--host", metavar="NAME", help="the host whose jobs to record or list")
     parser.add_argument("--device", help="record the job on this GPU alone")
     parser.add_argument("--note", default="", metavar="TEXT", help="kept with the record")
@@ -39,7 +49,8 @@ def run(args: argparse.Namespace) -> int:
         raise ThermoledgerError("--device and --note go with --record")
     with open_chosen_ledger(args) as ledger:
         ledger.load_journal()
-        result, lines = _record(ledger, args) if args.record else _list(ledger, args)
+        act = _record if args.record else _list if args.void is None else _void
+        result, lines = act(ledger, args)
     if args.json:
         print_json(result)
     else:
@@ -48,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _record(ledger: Ledger, args: argparse.Namespace) -> tuple[object, list[str]]:
-    time_s = window_end_s(ledger, args.at)
+    time_s = window_end_s(ledger, args.at) if args.at else None
     request = Request(args.record, args.host, args.device, time_s, args.note)
     job = record_job(ledger, request, time.time())
     whom = (
@@ -56,10 +67,20 @@ def _record(ledger: Ledger, args: argparse.Namespace) -> tuple[object, list[str]
         if len(job.device_ids) == 1
         else f"{len(job.device_ids)} GPUs on {_host(job.host)}"
     )
-    return job, [
+    effect = "Its findings are under verification until a day of load shows what it gained."
+    if job.job == "swap":
+        effect = f"{job.device_ids[0]} retires with its history once it is out."
+    return job_json(job), [
         f"Recorded the {JOB_WORDS[job.job]} of {whom}, {date(job.time_s)}.",
-        "The baseline starts again. What the job gained shows from the next UTC day.",
+        effect,
+        f"If that was a mistake: thermoledger maintenance --void {job.id}",
     ]
+
+
+def _void(ledger: Ledger, args: argparse.Namespace) -> tuple[object, list[str]]:
+    job = void_job(ledger, args.void, time.time())
+    what = f"{JOB_WORDS[job.job]} on {_host(job.host)}, {date(job.time_s)}"
+    return job_json(job), [f"Voided the record of the {what}."]
 
 
 def _list(ledger: Ledger, args: argparse.Namespace) -> tuple[object, list[str]]:
@@ -97,7 +118,7 @@ def _done_lines(done: list[Done]) -> Iterator[str]:
     for job in done:
         note = f" ({job.note})" if job.note else ""
         what = f"{JOB_WORDS[job.job]}{note}"
-        yield f"  {date(job.time_s)}  {_host(job.host)}: {what}; {gain_words(job)}"
+        yield f"  {date(job.time_s)}  {_host(job.host)}: {what}; {gain_words(job)} [{job.id}]"
 
 
 def _host(name: str | None) -> str:

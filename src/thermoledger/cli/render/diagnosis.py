@@ -72,6 +72,8 @@ def date(time_s: float) -> str:
 
 
 def gain_words(job: Done) -> str:
+    if not job.gains and job.job == "swap":
+        return "the card was retired"
     if not job.gains:
         return "gain not measured yet"
     cooler_k = statistics.median(gain.cooler_k for gain in job.gains)

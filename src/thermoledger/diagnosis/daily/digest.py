@@ -14,6 +14,7 @@ from thermoledger.diagnosis.thermal.grid import middle
 from thermoledger.diagnosis.thermal.model import ThermalModel
 from thermoledger.diagnosis.thermal.throttling import ThrottleCost, throttle_cost
 from thermoledger.diagnosis.upkeep.maintenance import Job
+from thermoledger.diagnosis.upkeep.repairs import Repair, repairs_of
 
 MODEL_KEPT_DAYS = 30
 _MODELS_COMPARED = 3
@@ -39,6 +40,7 @@ class Digest:
     stays: list[Stay]
     inlet_c: dict[int, float]  # measured, by day
     fan: dict[int, float]
+    repairs: Sequence[Repair] = ()
 
 
 def digest(
@@ -47,10 +49,11 @@ def digest(
     """`observations` is not empty, and in the order of time. `jobs` are those on this device."""
     latest = observations[-1]
     stays = stays_of(device_id, observations)
-    # A job or a move to another host makes a new device of it, thermally. A new index need not:
-    # GPUs are renumbered when one of them is lost.
+    # A proven repair or a move to another host makes a new device of it, thermally. A new index
+    # need not: GPUs are renumbered when one of them is lost.
     moved_s = max((o.last_s for o in observations if o.host != latest.host), default=-float("inf"))
-    since_s = max([moved_s, *(job.time_s for job in jobs)])
+    repairs = repairs_of(observations, jobs, moved_s)
+    since_s = max([moved_s, *(each.time_s for each in repairs if each.starts_baseline)])
     current = [o for o in observations if o.first_s >= since_s]
     chosen = _typical_fit(current) or _typical_fit(observations)
     model = chosen.model if chosen else None
@@ -71,6 +74,7 @@ def digest(
         link_trends=link_trends(observations),
         link_errors_per_hour=errors_per_hour(observations),
         stays=stays,
+        repairs=repairs,
         inlet_c={o.day: o.inlet_c for o in observations if o.inlet_c is not None},
         fan={o.day: o.fan for o in observations if o.fan is not None},
     )

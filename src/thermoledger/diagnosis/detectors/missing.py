@@ -6,7 +6,6 @@ while no server is listening.
 
 from thermoledger.diagnosis.findings import Finding, evidence, matching
 from thermoledger.diagnosis.peers.places import groups_in
-from thermoledger.diagnosis.presence import RETIRED_AFTER_S
 from thermoledger.diagnosis.survey import Found, Survey
 
 MISSING_INTERVALS = 5
@@ -24,7 +23,7 @@ def detect(survey: Survey) -> Found:
             is_open = earlier is not None and seen.last_s <= (earlier.since_s or 0) + _ROUNDING_S
             if is_open:
                 silent_s = max(silent_s, survey.now_s - seen.last_s)
-            if (is_open or silent_s > limit_s) and silent_s < RETIRED_AFTER_S:
+            if (is_open or silent_s > limit_s) and silent_s < survey.retired_after_s:
                 yield row, _finding(silent_s, seen.last_s, host_last_s - seen.last_s > limit_s)
 
 

@@ -49,6 +49,7 @@ def drift_finding(drifted: Drifted, place: Place) -> Finding:
             devices=drifted.together,
         ),
         since_s=drifted.since_s,
+        scope=drifted.scope if drifted.together > 1 else None,
     )
 
 

@@ -1,5 +1,6 @@
 """The maintenance calendar, what pulls a job forward, and what a finished job gained."""
 
+import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, get_args
 
@@ -11,12 +12,16 @@ from thermoledger.diagnosis.findings import Finding, matching
 from thermoledger.diagnosis.settings import DiagnosisSettings
 from thermoledger.diagnosis.thermal.comparison import Verdict, compare_cooling, coolings_of
 
-JobName = Literal["dust", "paste", "audit"]
+JobName = Literal["dust", "paste", "audit", "repaste", "cooling", "swap"]
 JOBS: tuple[JobName, ...] = get_args(JobName)
+RECURRING_JOBS: tuple[JobName, ...] = ("dust", "paste", "audit")
 JOB_WORDS = {
     "dust": "dust clearance",
     "paste": "paste inspection",
     "audit": "coolant and fan audit",
+    "repaste": "repaste",
+    "cooling": "cooling change",
+    "swap": "swap",
 }
 GAIN_DAYS = 3
 
@@ -31,6 +36,12 @@ class Job(msgspec.Struct, frozen=True):
     whole_host: bool
     note: str = ""
     format: int = 1
+    voided_s: float | None = None  # when the record was taken back
+
+    @property
+    def id(self) -> str:
+        named = repr((self.job, float(self.time_s), self.host, self.device_ids))
+        return hashlib.blake2b(named.encode(), digest_size=4).hexdigest()
 
 
 class Gain(msgspec.Struct, frozen=True):
@@ -60,7 +71,7 @@ def jobs_called_for(
     called: dict[JobName, Finding] = {}
     for finding, job in calls:
         is_enough = finding.confidence != "low" or matching(earlier, "maintenance_due", job)
-        if is_enough and job not in called:
+        if is_enough and not finding.verifying and job not in called:
             called[job] = msgspec.structs.replace(
                 finding,
                 kind="maintenance_due",
@@ -82,11 +93,13 @@ def schedule(
 ) -> list[Due]:
     """Each host's jobs, soonest first. `called` has the devices that call for a (host, job)."""
     last_s = {
-        (j.host, j.job): j.time_s for j in sorted(done, key=lambda j: j.time_s) if j.whole_host
+        (j.host, "paste" if j.job == "repaste" else j.job): j.time_s
+        for j in sorted(done, key=lambda j: j.time_s)
+        if j.whole_host
     }
     due = []
     for host, first_s in first_seen_s.items():
-        for job in JOBS:
+        for job in RECURRING_JOBS:
             every_days: float = getattr(settings, f"{job}_days")
             done_s, devices = last_s.get((host, job)), tuple(called.get((host, job), ()))
             due_s = (first_s if done_s is None else done_s) + every_days * DAY_S

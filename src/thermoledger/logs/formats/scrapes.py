@@ -102,5 +102,7 @@ class ScrapeReader:
         for reading in readings:
             if reading.time_s == UNTIMED:
                 reading.time_s = latest_s
+            if reading.time_s != UNTIMED and has_temperature(reading.values):
+                self._file.notes.runs.see(reading.device.id, reading.workloads, reading.time_s)
         self._snapshots.add(readings)
         self._lines, self._series = {}, set()

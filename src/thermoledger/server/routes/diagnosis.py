@@ -67,11 +67,18 @@ def install(app: FastAPI, context: Context) -> None:
         responses=documented_answer(Job),
     )
     async def record(request: Request) -> Response:
-        """Record a job that was done. It resets the baseline of each device that it covers."""
+        """Record a job that was done. Its findings are under verification until its gain shows."""
         wanted = decoded(await request.body(), maintenance.Request)
         job = await run_in_threadpool(maintenance.record_job, ledger, wanted, time.time())
         await run_in_threadpool(diagnoser.job_recorded)
-        return json_response(job)
+        return json_response(maintenance.job_json(job))
+
+    @app.post("/api/v1/maintenance/{job_id}/void", tags=["diagnosis"])
+    def void(job_id: str) -> Response:
+        """Take a record back, as if it had never been made."""
+        job = maintenance.void_job(ledger, job_id, time.time())
+        diagnoser.job_recorded()
+        return json_response(maintenance.job_json(job))
 
 
 def _metrics(context: Context, diagnoser: Diagnoser) -> Iterator[str]:

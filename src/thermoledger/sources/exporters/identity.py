@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from thermoledger.model.devices import Device, gpu_device
+from thermoledger.model.workloads import Workload
 from thermoledger.net.listen import is_loopback
 from thermoledger.sources.settings import TOPOLOGY_KEYS, LabelNames
 
@@ -14,6 +15,7 @@ MAX_LABEL_LENGTH = 253
 
 Labels = Mapping[str, str]
 
+_EXPORTER_POD = re.compile(r"(dcgm|gpu|metrics)-exporter|telegraf")
 _LABEL = re.compile(r'\s*([A-Za-z_]\w*)\s*=\s*"((?:[^"\\]|\\.)*)"\s*(?:,|$)')
 
 
@@ -40,7 +42,7 @@ class Identifier:
         """None for an AMD partition, which would count its GPU again, and for no GPU at all."""
         if labels.get("gpu_partition_id", "0") not in ("0", "NA", ""):
             return None
-        number = _first(labels, "gpu", "gpu_id", "index") or ""
+        number = _first(labels, "gpu", "gpu_id", "index", "ordinal", "minor_number") or ""
         index = int(number) if number.isdecimal() and len(number) < 5 else None
         name = _first(labels, "modelName", "card_model", "name")
         uuid = _nvidia_uuid(labels) or _amd_serial(labels, name, index)
@@ -63,6 +65,23 @@ class Identifier:
         found = {key: _first(labels, getattr(self.names, key)) for key in TOPOLOGY_KEYS}
         known = {key: value for key, value in found.items() if value}
         return tuple((known | dict(self.topology)).items())
+
+
+def workload_of(labels: Labels) -> Workload | None:
+    """From dcgm-exporter's, AMD's or jobstats' labels. None for a GPU that runs nothing known."""
+    job = _first(labels, "hpc_job", "exported_hpc_job", "jobid", "job_id") or ""
+    # Prometheus puts the exporter's own pod in `pod`, and renames the label that was there.
+    pod = _first(labels, "exported_pod", "pod_name", "pod") or ""
+    if not labels.get("exported_pod") and _EXPORTER_POD.search(pod):
+        pod = ""
+    namespace = pod and _first(labels, "exported_namespace", "pod_namespace", "namespace")
+    job = "" if job == "0" else job
+    return Workload(job, namespace or "", pod) if job or pod else None
+
+
+def numbered_job(value: float) -> Workload | None:
+    """From the value of jobstats' metric, which is 0 for an idle GPU."""
+    return Workload(str(int(value))) if 1 <= value < 2**53 else None
 
 
 def _first(labels: Labels, *names: str) -> str | None:

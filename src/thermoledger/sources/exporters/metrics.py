@@ -85,6 +85,17 @@ _NVIDIA_SMI = {
     "remapped_rows_correctable": _rule(channels.ROWS_REMAPPED_CORRECTABLE),
     "remapped_rows_uncorrectable": _rule(channels.ROWS_REMAPPED_UNCORRECTABLE),
 }
+_TELEGRAF = {
+    "power_draw": _rule(channels.POWER_W),
+    "utilization_gpu": _rule(channels.UTILIZATION_PCT),
+    "fan_speed": _rule(channels.FAN_PCT),
+    "clocks_current_sm": _rule(channels.SM_CLOCK_MHZ),
+}
+_JOBSTATS = {
+    "nvidia_gpu_temperature_celsius": _rule(channels.DIE),
+    "nvidia_gpu_power_usage_milliwatts": _rule(channels.POWER_W, 1e-3),
+    "nvidia_gpu_duty_cycle": _rule(channels.UTILIZATION_PCT),
+}
 _AMD = {
     "gpu_edge_temperature": _rule(channels.DIE),
     "gpu_junction_temperature": _rule(channels.HOTSPOT),
@@ -102,11 +113,17 @@ DCGM_PREFIX = "DCGM_FI_DEV_"
 NVIDIA_SMI_PREFIX = "nvidia_smi_"
 # Holds no value. Its labels give the index and the name that this exporter's other series lack.
 GPU_INFO = "nvidia_smi_gpu_info"
+JOB_ID = "nvidia_gpu_jobId"  # jobstats gives the Slurm job as this metric's value
 RULES: dict[str, tuple[Rule, ...]] = {
+    **_JOBSTATS,
     **{DCGM_PREFIX + name: rules for name, rules in _DCGM.items()},
-    **{NVIDIA_SMI_PREFIX + name: rules for name, rules in _NVIDIA_SMI.items()},
+    **{NVIDIA_SMI_PREFIX + name: rules for name, rules in (_NVIDIA_SMI | _TELEGRAF).items()},
     **{prefix + name: rules for name, rules in _AMD.items() for prefix in ("", "amd_")},
 }
+
+
+def has_die_temperature(metric: str) -> bool:
+    return any(rule.channel in (channels.DIE, channels.HOTSPOT) for rule in rules_for(metric))
 
 
 @functools.lru_cache(maxsize=8192)

@@ -5,6 +5,7 @@ of scrapes a second, so this one works out what each line means once, and while 
 layout reads only the values.
 """
 
+import contextlib
 import functools
 import math
 from collections import defaultdict
@@ -14,9 +15,21 @@ from operator import itemgetter
 from thermoledger.model.channels import MAX_RAW_VALUE
 from thermoledger.model.devices import Device
 from thermoledger.model.readings import Reading
+from thermoledger.model.workloads import Workload
 from thermoledger.sources.exporters import node
-from thermoledger.sources.exporters.identity import Identifier, parse_labels
-from thermoledger.sources.exporters.metrics import GPU_INFO, Rule, rules_for
+from thermoledger.sources.exporters.identity import (
+    Identifier,
+    numbered_job,
+    parse_labels,
+    workload_of,
+)
+from thermoledger.sources.exporters.metrics import (
+    GPU_INFO,
+    JOB_ID,
+    Rule,
+    has_die_temperature,
+    rules_for,
+)
 from thermoledger.sources.validation import (
     SENTINELS,
     die_from_hotspot,
@@ -51,6 +64,8 @@ class _Layout:
 
     key: int  # a hash of every line's name and labels
     gpu_lines: list[tuple[int, Device, tuple[Rule, ...]]] = field(default_factory=list)
+    # A line with no workload in its labels has a job's id as its value.
+    workload_lines: list[tuple[int, Device, Workload | None]] = field(default_factory=list)
     describing_lines: list[int] = field(default_factory=list)
     torn_lines: list[int] = field(default_factory=list)
 
@@ -75,6 +90,9 @@ class ScrapeParser:
                 scrape.add(device, rules, parts[place][2], now_s)
             except ValueError:
                 skipped.append(place)
+        for place, device, workload in layout.workload_lines:
+            with contextlib.suppress(ValueError):
+                scrape.add_workload(device, workload, parts[place][2], now_s)
         for place in layout.describing_lines:
             try:
                 self._describe(scrape, lines[place], now_s)
@@ -94,11 +112,17 @@ class ScrapeParser:
             metric, rest = _name_and_rest(line)
             if metric in _DESCRIBING_METRICS:
                 layout.describing_lines.append(place)
+            elif metric == JOB_ID:
+                with contextlib.suppress(ValueError):
+                    if device := self._device(_labels_and_sample(rest)[0]):
+                        layout.workload_lines.append((place, device, None))
             elif len(metric) < _MAX_NAME_LENGTH and (rules := rules_for(metric)):
                 try:
                     label_text, sample = _labels_and_sample(rest)
                     if device := self._device(label_text):
                         layout.gpu_lines.append((place, device, rules))
+                        if has_die_temperature(metric) and (workload := _workload(label_text)):
+                            layout.workload_lines.append((place, device, workload))
                     elif not label_text:  # it has no labels, or was cut off among them
                         _value_and_time(sample, 0.0)
                 except ValueError:
@@ -146,6 +170,14 @@ class _Scrape:
             if is_valid and (channel not in values or value > values[channel]):
                 values[channel] = value
 
+    def add_workload(
+        self, device: Device, workload: Workload | None, sample: str, now_s: float
+    ) -> None:
+        raw, time_s = _value_and_time(sample, now_s)
+        reading, workload = self.readings.get((device.id, time_s)), workload or numbered_job(raw)
+        if reading and workload and workload not in reading.workloads:
+            reading.workloads += (workload,)
+
     def finish(self, identifier: Identifier) -> list[Reading]:
         readings = list(self.readings.values())
         for (time_s, _), machine in self.nodes.items():
@@ -156,6 +188,11 @@ class _Scrape:
             die_from_hotspot(reading.values)
         readings.sort(key=lambda reading: reading.time_s)
         return readings
+
+
+@functools.lru_cache(maxsize=MAX_CACHED_SERIES)
+def _workload(label_text: str) -> Workload | None:
+    return workload_of(parse_labels(label_text))
 
 
 def _name_and_rest(line: str) -> tuple[str, str]:

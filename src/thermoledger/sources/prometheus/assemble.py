@@ -1,15 +1,22 @@
 """Turns a server's series into each GPU's valid readings."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from thermoledger.model import channels
 from thermoledger.model.devices import Device
-from thermoledger.model.series import Floats
-from thermoledger.sources.exporters.identity import Identifier
-from thermoledger.sources.exporters.metrics import GPU_INFO, Rule, rules_for
+from thermoledger.model.series import Floats, gap_limit_s, usual_interval_s
+from thermoledger.model.workloads import Run
+from thermoledger.sources.exporters.identity import Identifier, numbered_job, workload_of
+from thermoledger.sources.exporters.metrics import (
+    GPU_INFO,
+    JOB_ID,
+    Rule,
+    has_die_temperature,
+    rules_for,
+)
 from thermoledger.sources.prometheus.client import RawSeries
 from thermoledger.sources.validation import SENTINELS
 
@@ -17,10 +24,6 @@ Column = tuple[Floats, Floats]  # times and values
 Gpus = list[tuple[Device, dict[str, Column]]]
 
 _SENTINELS = np.array(sorted(SENTINELS))
-
-
-def has_die_temperature(metric: str) -> bool:
-    return any(rule.channel in (channels.DIE, channels.HOTSPOT) for rule in rules_for(metric))
 
 
 def assemble(found: Iterable[RawSeries], identifier: Identifier) -> Gpus:
@@ -44,6 +47,23 @@ def assemble(found: Iterable[RawSeries], identifier: Identifier) -> Gpus:
             columns[channels.DIE] = columns.pop(channels.HOTSPOT)
         gpus.append((devices[device_id], columns))
     return gpus
+
+
+def runs_in(found: Iterable[RawSeries], identifier: Identifier) -> Iterator[tuple[str, Run]]:
+    """What each GPU ran, with its id. A run's last sample holds for one interval."""
+    for series in found:
+        metric, time_s = series.labels.get("__name__", ""), series.time_s
+        labelled = workload_of(series.labels) if has_die_temperature(metric) else None
+        if (labelled or metric == JOB_ID) and (device := identifier.gpu(series.labels)):
+            interval_s = usual_interval_s(time_s)
+            ends = np.diff(time_s) > gap_limit_s(interval_s)
+            if not labelled:
+                ends |= np.diff(series.values) != 0
+            starts = [0, *(np.flatnonzero(ends) + 1).tolist()]
+            for first, stop in zip(starts, [*starts[1:], len(time_s)], strict=True):
+                if workload := labelled or numbered_job(series.values[first]):
+                    last_s = float(time_s[stop - 1]) + (interval_s or 1.0)
+                    yield device.id, Run(workload, float(time_s[first]), last_s)
 
 
 def _valid(series: RawSeries, rule: Rule) -> Column:

@@ -16,7 +16,7 @@ import numpy as np
 from thermoledger.model.series import Floats
 from thermoledger.net import http
 from thermoledger.sources.base import SourceError
-from thermoledger.sources.exporters.metrics import GPU_INFO, rules_for
+from thermoledger.sources.exporters.metrics import GPU_INFO, JOB_ID, rules_for
 from thermoledger.sources.remote import Remote, source_error
 from thermoledger.sources.settings import SourcesSettings
 
@@ -67,7 +67,7 @@ class Client:
         """The names that the server has, of those that are readings."""
         span = {"start": str(max(0, math.floor(start_s))), "end": str(math.ceil(end_s))}
         names = self._call("label/__name__/values", span, _Answer[list[str]], method="GET")
-        known = [name for name in names if rules_for(name) or name == GPU_INFO]
+        known = [name for name in names if rules_for(name) or name in (GPU_INFO, JOB_ID)]
         return sorted(name for name in known if name.isidentifier() and name.isascii())
 
     def samples(

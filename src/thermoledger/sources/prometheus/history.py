@@ -19,9 +19,11 @@ from thermoledger.model import channels
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.series import INTERVALS_FOR_MEDIAN, Series, Track, usual_interval_s
 from thermoledger.model.settings import SettingsFile
+from thermoledger.model.workloads import RunLog
 from thermoledger.sources.base import SourceError
 from thermoledger.sources.exporters.identity import Identifier
-from thermoledger.sources.prometheus.assemble import Column, Gpus, assemble, has_die_temperature
+from thermoledger.sources.exporters.metrics import has_die_temperature
+from thermoledger.sources.prometheus.assemble import Column, Gpus, assemble, runs_in
 from thermoledger.sources.prometheus.client import AnswerTooLarge, Client
 from thermoledger.sources.settings import SourcesSettings
 
@@ -53,6 +55,7 @@ def read_history(
     end_s: float,
     settings: SettingsFile,
     progress: Progress | None = None,
+    runs: RunLog | None = None,
 ) -> Iterator[Series]:
     """No piece spans two UTC days, and a day's pieces all come before the next day's."""
     section = settings.section("sources", SourcesSettings)
@@ -63,7 +66,7 @@ def read_history(
             f"{client.remote.shown_url} holds no GPU temperature, such as DCGM_FI_DEV_GPU_TEMP, "
             "for that time; check --since and --until"
         )
-    reader = _Reader(client, metrics, Identifier(section.labels), end_s)
+    reader = _Reader(client, metrics, Identifier(section.labels), end_s, runs or RunLog())
     for day in range(math.floor(start_s / DAY_S), math.ceil(end_s / DAY_S)):
         first_s, last_s = max(start_s, day * DAY_S), min(end_s, (day + 1) * DAY_S)
         pages = reader.pages(first_s, last_s)
@@ -79,12 +82,13 @@ def read_history(
 
 class _Reader:
     def __init__(
-        self, client: Client, metrics: list[str], identifier: Identifier, end_s: float
+        self, client: Client, metrics: list[str], identifier: Identifier, end_s: float, runs: RunLog
     ) -> None:
         self._client = client
         self._metrics = metrics
         self._identifier = identifier
         self._end_s = end_s
+        self._runs = runs
         self._intervals_s: dict[tuple[str, str], float] = {}  # by device and channel
 
     def pages(self, start_s: float, end_s: float) -> list[_Page]:
@@ -138,6 +142,8 @@ class _Reader:
             yield from self._fetch(_Page(page.matchers, page.start_s, middle_s))
             yield from self._fetch(_Page(page.matchers, middle_s, page.end_s))
         else:
+            for device_id, run in runs_in(found, self._identifier):
+                self._runs.add(device_id, run)
             yield page, assemble(found, self._identifier)
 
     def _learn_intervals(self, page: _Page, gpus: Gpus) -> None:

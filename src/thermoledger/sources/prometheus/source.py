@@ -6,12 +6,14 @@ from statistics import median_low
 from thermoledger.model import channels
 from thermoledger.model.devices import Device
 from thermoledger.model.readings import Reading
+from thermoledger.model.workloads import Run
 from thermoledger.net.urls import redact
 from thermoledger.sources.base import SourceError
 from thermoledger.sources.exporters.identity import Identifier
+from thermoledger.sources.exporters.metrics import has_die_temperature
 from thermoledger.sources.exporters.renewal import RenewalWatch
 from thermoledger.sources.polling.roster import Roster
-from thermoledger.sources.prometheus.assemble import Column, assemble, has_die_temperature
+from thermoledger.sources.prometheus.assemble import Column, assemble, runs_in
 from thermoledger.sources.prometheus.client import AnswerTooLarge, Client
 from thermoledger.sources.settings import SourcesSettings
 
@@ -58,6 +60,12 @@ class PrometheusSource:
             for device, columns in assemble(found, self._identifier)
             for reading in self._gpus[device.id].new_readings(device, columns)
         ]
+        runs: dict[str, list[Run]] = defaultdict(list)
+        for device_id, run in runs_in(found, self._identifier):
+            runs[device_id].append(run)
+        for reading in readings:
+            own, time_s = runs.get(reading.device.id, ()), reading.time_s
+            reading.workloads = tuple(r.workload for r in own if r.first_s <= time_s < r.last_s)
         self._check_silence(end_s)
         return sorted(readings, key=lambda reading: reading.time_s)
 
