@@ -49,8 +49,16 @@ def test_temperatures_are_recognised(save, name, cell, device, channel, value):
         ("utilization.memory [%]", "7 %", {}),
         ("energy_mj", "5000", {"energy_j": 5}),
         ("energy", "5000", {}),
-        ("clocks_throttle_reasons.active", "0x44", {"thermal_throttle": 1, "power_throttle": 1}),
-        ("clocks_event_reasons.active", "0x4", {"thermal_throttle": 0, "power_throttle": 1}),
+        (
+            "clocks_throttle_reasons.active",
+            "0x44",
+            {"thermal_throttle": 1, "power_throttle": 1, "power_brake": 0},
+        ),
+        (
+            "clocks_event_reasons.active",
+            "0x4",
+            {"thermal_throttle": 0, "power_throttle": 1, "power_brake": 0},
+        ),
         ("clocks_event_reasons.hw_thermal_slowdown", "Active", {"thermal_throttle": 1}),
         ("clocks_event_reasons.sw_power_cap", "Not Active", {"power_throttle": 0}),
         ("clocks_event_reasons_counters.sw_power_cap [us]", "500000 us", {"power_throttle_s": 0.5}),

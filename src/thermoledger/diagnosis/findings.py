@@ -9,6 +9,8 @@ Confidence = Literal["low", "medium", "high"]
 
 # Hysteresis: an open finding ends only once its measure is under this share of its threshold.
 HOLD_SHARE = 0.7
+# For a temperature, that is this far under it.
+HOLD_K = 3.0
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):

@@ -1,5 +1,6 @@
 """Every device's diagnosis, from its own past, its neighbours' and the time. Linear in devices."""
 
+import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -17,7 +18,7 @@ from thermoledger.diagnosis.settings import DiagnosisSettings
 from thermoledger.diagnosis.survey import Subject, Survey
 from thermoledger.diagnosis.thermal import model as thermal
 from thermoledger.diagnosis.thermal import unseen
-from thermoledger.diagnosis.thermal.throttling import ThrottleCost
+from thermoledger.diagnosis.thermal.throttling import ThrottleCost, throttle_cost
 from thermoledger.diagnosis.upkeep.fatigue import Fatigue, fatigue_of
 from thermoledger.diagnosis.upkeep.maintenance import Due, Job, jobs_called_for, schedule
 from thermoledger.diagnosis.upkeep.packages import Package
@@ -90,12 +91,13 @@ def diagnose(
     compared = compared or compare(survey)
     findings = _findings(survey, compared)
     gpus = {row: s for row, s in enumerate(survey.subjects) if s.device.kind == "gpu"}
-    devices = {}
+    devices, peers_mhz = {}, _free_clocks_mhz(survey)
     for row, subject in gpus.items():
         key = subject.device.id
         devices[key] = found = _describe(subject, survey.places[row].position, survey.package(row))
         found.drift, found.peers = compared.drifts.get(key), compared.peers.get(key)
         found.findings, found.retired = findings.get(row, []), row not in survey.gpus
+        found.throttling = _throttling(subject, peers_mhz.get(subject.device.name))
     return FleetDiagnosis(
         devices,
         compared.gradients,
@@ -151,9 +153,26 @@ def _describe(subject: Subject, position: Position, package: Package) -> DeviceD
     if digest:
         found.model, found.model_reason = digest.model, digest.no_model_reason
         found.outlook = _outlook(subject, digest)
-        found.throttling = digest.throttling
         found.links = [trend.link for trend in digest.link_trends]
     return found
+
+
+def _free_clocks_mhz(survey: Survey) -> dict[str | None, float]:
+    """For each model, the median clock of its GPUs while busy and not slowed for heat."""
+    by_model: dict[str | None, list[float]] = {}
+    for row, digest in survey.digests.items():
+        if digest.free_clock_mhz:
+            by_model.setdefault(survey.subjects[row].device.name, []).append(digest.free_clock_mhz)
+    return {name: statistics.median(clocks_mhz) for name, clocks_mhz in by_model.items()}
+
+
+def _throttling(subject: Subject, peers_mhz: float | None) -> ThrottleCost | None:
+    digest = subject.digest
+    if digest is None or digest.throttled_days is None:
+        return None
+    usual_mhz = digest.free_clock_mhz or peers_mhz or subject.device.limits.max_clock_mhz
+    resistance = digest.model.resistance_k_per_w if digest.model else None
+    return throttle_cost(digest.throttled_days, usual_mhz, resistance, digest.threshold_c)
 
 
 def _outlook(subject: Subject, digest: Digest) -> thermal.Outlook | None:

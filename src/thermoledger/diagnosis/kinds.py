@@ -6,9 +6,14 @@ from typing import TYPE_CHECKING, Literal
 
 from thermoledger.diagnosis.detectors import (
     fabric_drift,
+    fan_fault,
     fatigue_budget,
+    hotspot_gap,
     latency_drift,
+    memory_heat,
     missing,
+    overheating,
+    power_brake,
     stuck_slow,
 )
 from thermoledger.diagnosis.survey import Detector
@@ -27,7 +32,22 @@ class FindingKind:
 # Most pressing first.
 FINDING_KINDS = {
     "missing": FindingKind("Missing", "critical", missing.detect),
+    "fan_fault": FindingKind(
+        "Fan fault",
+        "critical",
+        fan_fault.detect,
+        dict.fromkeys(("stopped", "stuck", "slow"), "audit"),
+    ),
+    "overheating": FindingKind("Overheating", "critical", overheating.detect),
+    "power_brake": FindingKind("Power brake", "critical", power_brake.detect),
     "stuck_slow": FindingKind("Stuck slow", "critical", stuck_slow.detect),
+    "memory_heat": FindingKind("Hot memory", "warning", memory_heat.detect),
+    "hotspot_gap": FindingKind(
+        "Hotspot gap",
+        "warning",
+        hotspot_gap.detect,
+        dict.fromkeys(("large", "peers", "widening"), "paste"),
+    ),
     "cooling_drift": FindingKind(
         "Cooling drift", "warning", None, {"paste": "paste", "position": "audit"}
     ),

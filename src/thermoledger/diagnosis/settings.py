@@ -9,6 +9,9 @@ from thermoledger.model.settings import Section
 
 _POSITIVE = (
     "hot_peer_k",
+    "overheating_c",
+    "memory_heat_c",
+    "hotspot_gap_k",
     "drift_share",
     "inlet_drift_k",
     "latency_drift_share",
@@ -35,6 +38,9 @@ class PackageSettings(Section, frozen=True):
 class DiagnosisSettings(Section, frozen=True):
     topology: str | None = None  # a path, relative to the settings file
     hot_peer_k: float = 10.0
+    overheating_c: float = 96.0  # for a die that states no limit; a few are designed to hold 95
+    memory_heat_c: float = 104.0  # for memory other than HBM that states none
+    hotspot_gap_k: float = 32.0
     drift_share: float = 0.045
     inlet_drift_k: float = 2.0
     latency_drift_share: float = 0.05

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from thermoledger.diagnosis.daily.digest import Digest
 from thermoledger.diagnosis.daily.observation import DAY_S
 from thermoledger.diagnosis.drift.latency import LatencyDrift
-from thermoledger.diagnosis.findings import Finding
+from thermoledger.diagnosis.findings import HOLD_K, Finding, matching
 from thermoledger.diagnosis.peers.places import Place
 from thermoledger.diagnosis.presence import Seen, departed
 from thermoledger.diagnosis.settings import DiagnosisSettings
@@ -30,6 +30,7 @@ class Subject:
     sensors: Sequence[str] = ()
     life: Usage = field(default_factory=Usage)
     recent: Usage = field(default_factory=Usage)
+    last: Mapping[str, float] = field(default_factory=dict)  # its latest values, however old
 
 
 class Survey:
@@ -62,6 +63,10 @@ class Survey:
         self.digests = {row: s.digest for row, s in self.gpus.items() if s.digest}
         known = settings.known_packages()
         self._packages = {n: package_of(n, known) for n in {s.device.name for s in subjects}}
+
+    def hold_k(self, row: int, kind: str) -> float:
+        """How far under a limit a temperature may be and still count: 0 for a new finding."""
+        return HOLD_K if matching(self.earlier[row], kind) else 0.0
 
     def package(self, row: int) -> Package:
         return self._packages[self.subjects[row].device.name]

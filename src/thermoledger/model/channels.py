@@ -17,9 +17,7 @@ MIN_TEMPERATURE_C = -40.0
 MAX_TEMPERATURE_C = 150.0
 MAX_RAW_VALUE = 9e18  # just under the 64-bit numbers with which drivers say "unknown"
 
-# Bits of NVML's clock event reasons.
-THERMAL_REASON_BITS = 0x20 | 0x40
-POWER_REASON_BITS = 0x4
+XID_FALLEN_OFF_BUS = 79
 
 
 class Channel(NamedTuple):
@@ -56,7 +54,8 @@ TABLE = (
     temperature(INLET := "inlet", "inlet", 35.0, "intake ambient", of_host=True),
     temperature(COOLANT := "coolant", "coolant", 45.0, "liquid water", of_host=True),
     temperature(BOARD := "board", "board", 85.0, "zone acpi acpitz soc", of_host=True),
-    Channel(POWER_W := "power_w", "gauge", "power", highest=20_000.0, zero_is_reading=False),
+    # No GPU draws more, but faulty sensors report several kilowatts.
+    Channel(POWER_W := "power_w", "gauge", "power", highest=3000.0, zero_is_reading=False),
     Channel(SM_CLOCK_MHZ := "sm_clock_mhz", "gauge", "clock", highest=20_000.0),
     Channel(UTILIZATION_PCT := "utilization_pct", "gauge", "utilization", highest=100.0),
     # NVIDIA's is a share of the noise limit, and may pass 100.
@@ -66,6 +65,9 @@ TABLE = (
     # Flags: 1 while it holds, else 0.
     Channel(THERMAL_THROTTLE := "thermal_throttle", "gauge", "throttled for heat"),
     Channel(POWER_THROTTLE := "power_throttle", "gauge", "at its power cap"),
+    Channel(POWER_BRAKE := "power_brake", "gauge", "slowed by the power brake"),
+    # Live sources report it only while it holds.
+    Channel(LOST := "lost", "gauge", "fallen off the bus", highest=1.0, zero_is_reading=False),
     Channel(ENERGY_J := "energy_j", "counter", "energy"),
     Channel(THERMAL_THROTTLE_S := "thermal_throttle_s", "counter", "time throttled for heat"),
     Channel(POWER_THROTTLE_S := "power_throttle_s", "counter", "time at its power cap"),
@@ -87,6 +89,12 @@ TABLE = (
     ),
 )
 
+# The flags that NVML's mask of clock event reasons gives.
+REASON_BITS = {
+    THERMAL_THROTTLE: 0x20 | 0x40,
+    POWER_THROTTLE: 0x4,
+    POWER_BRAKE: 0x80,
+}
 BY_NAME = {row.name: row for row in TABLE}
 TEMPERATURES = tuple(row.name for row in TABLE if row.kind == "temperature")
 COUNTERS = tuple(row.name for row in TABLE if row.kind == "counter")

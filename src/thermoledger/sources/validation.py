@@ -46,7 +46,4 @@ def die_from_hotspot(values: dict[str, float]) -> None:
 
 
 def throttle_flags(reason_bits: int) -> dict[str, float]:
-    return {
-        channels.THERMAL_THROTTLE: float(bool(reason_bits & channels.THERMAL_REASON_BITS)),
-        channels.POWER_THROTTLE: float(bool(reason_bits & channels.POWER_REASON_BITS)),
-    }
+    return {flag: float(bool(reason_bits & bits)) for flag, bits in channels.REASON_BITS.items()}

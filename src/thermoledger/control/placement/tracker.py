@@ -122,6 +122,6 @@ def _read(diagnosis: DeviceDiagnosis | None) -> tuple[Model, tuple[float | None,
     return model, (
         fatigue.share_used if fatigue else None,
         fitted.inlet_c if fitted else None,
-        any(finding.kind == "stuck_slow" for finding in diagnosis.findings),
+        any(finding.kind in ("stuck_slow", "power_brake") for finding in diagnosis.findings),
         *model_terms(model),
     )

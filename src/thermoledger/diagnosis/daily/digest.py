@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from thermoledger.diagnosis.daily.observation import Clocks, Ending, Observation
+from thermoledger.diagnosis.daily.observation import Clocks, Ending, Observation, Throttled
+from thermoledger.diagnosis.daily.symptoms import Symptoms, symptoms_of
 from thermoledger.diagnosis.drift.trend import Trend, trend_of
 from thermoledger.diagnosis.links.fabric import LinkTrend, errors_per_hour, link_trends
 from thermoledger.diagnosis.peers.comparison import Operating, operating_of
 from thermoledger.diagnosis.peers.positions import Stay, stays_of
 from thermoledger.diagnosis.thermal.grid import middle
 from thermoledger.diagnosis.thermal.model import ThermalModel
-from thermoledger.diagnosis.thermal.throttling import ThrottleCost, throttle_cost
 from thermoledger.diagnosis.upkeep.maintenance import Job
 from thermoledger.diagnosis.upkeep.repairs import Repair, repairs_of
 
@@ -34,7 +34,11 @@ class Digest:
     operating: Operating | None
     clocks: Clocks | None
     fastest: Clocks | None
-    throttling: ThrottleCost | None
+    throttled_days: list[Throttled] | None  # None where it never said whether it was throttled
+    free_clock_mhz: float | None  # lately, while busy and not slowed for heat
+    threshold_c: float
+    symptoms: Symptoms
+    lost_s: float | None
     link_trends: list[LinkTrend]
     link_errors_per_hour: float | None
     stays: list[Stay]
@@ -57,7 +61,7 @@ def digest(
     current = [o for o in observations if o.first_s >= since_s]
     chosen = _typical_fit(current) or _typical_fit(observations)
     model = chosen.model if chosen else None
-    resistance = model.resistance_k_per_w if model else None
+    told = [o.throttled for o in observations if o.throttled]
     clocks = [o.clocks for o in observations if o.clocks]
     lately = [o.clocks for o in observations[-2:] if o.clocks]
     return Digest(
@@ -70,7 +74,11 @@ def digest(
         operating=operating_of(current) if current else None,
         clocks=lately[-1] if lately else None,
         fastest=max(clocks, key=lambda day: day.usual_mhz, default=None),
-        throttling=throttle_cost(observations, resistance, threshold_c),
+        throttled_days=[day for day in told if day.seconds] if told else None,
+        free_clock_mhz=next(filter(None, (day.free_clock_mhz for day in reversed(told))), None),
+        threshold_c=threshold_c,
+        symptoms=symptoms_of(observations, since_s),
+        lost_s=_lost_since_s(observations),
         link_trends=link_trends(observations),
         link_errors_per_hour=errors_per_hour(observations),
         stays=stays,
@@ -93,6 +101,17 @@ def thinned(whole: Digest, today: int) -> Digest:
         inlet_c={day: value for day, value in whole.inlet_c.items() if _is_kept(day, today)},
         fan={day: value for day, value in whole.fan.items() if _is_kept(day, today)},
     )
+
+
+def _lost_since_s(observations: Sequence[Observation]) -> float | None:
+    since_s = None
+    for day in reversed(observations):
+        if day.lost_s is None:
+            break
+        since_s = day.lost_s
+        if day.lost_s > day.first_s:
+            break
+    return since_s
 
 
 def _is_kept(day: int, today: int) -> bool:

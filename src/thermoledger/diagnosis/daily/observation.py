@@ -48,7 +48,7 @@ class Clocks(msgspec.Struct, frozen=True):
     recent_s: float
 
 
-class Throttled(msgspec.Struct, frozen=True):
+class Throttled(msgspec.Struct, frozen=True, omit_defaults=True):
     """Means over the time spent slowed for heat, and over the busy time that was not."""
 
     seconds: float
@@ -57,6 +57,54 @@ class Throttled(msgspec.Struct, frozen=True):
     power_w: float | None = None
     free_clock_mhz: float | None = None
     free_power_w: float | None = None
+    memory_c: float | None = None
+    hotspot_c: float | None = None
+    first_s: float = 0.0
+    last_s: float = 0.0
+
+
+class Braked(msgspec.Struct, frozen=True):
+    """The time spent slowed by the power brake."""
+
+    seconds: float
+    first_s: float
+    last_s: float
+    clock_mhz: float | None
+
+
+class Peak(msgspec.Struct, frozen=True, array_like=True):
+    """The highest temperature that a sensor held, and when it was first and last near it."""
+
+    value_c: float
+    first_s: float
+    last_s: float
+
+
+class Gap(msgspec.Struct, frozen=True, array_like=True):
+    """How far a sensor ran above the die at the day's highest load."""
+
+    gap_k: float
+    sensor_c: float
+    power_w: float | None
+
+
+class FanResponse(msgspec.Struct, frozen=True, array_like=True):
+    """A fan's median speed while the die was at its hottest, and while it was well cooler."""
+
+    hot_c: float
+    hot: float
+    cool: float | None
+    fastest_cool: float | None
+    last_s: float
+
+
+class Profile(msgspec.Struct, frozen=True, array_like=True):
+    """Mean power and temperature in blocks of time that line up between devices. None is a gap."""
+
+    block_s: int
+    first_block: int
+    power_w: tuple[int | None, ...]
+    die_c: tuple[float | None, ...]
 
 
 class Observation(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -77,5 +125,12 @@ class Observation(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     load: Load | None = None
     clocks: Clocks | None = None
     throttled: Throttled | None = None  # None where the device does not say
+    braked: Braked | None = None
+    peaks: dict[str, Peak] = msgspec.field(default_factory=dict)  # of the sensors that ran warm
+    gaps: dict[str, Gap] = msgspec.field(default_factory=dict)
+    fans: dict[str, FanResponse] = msgspec.field(default_factory=dict)  # by channel
+    lost_s: float | None = None  # since when it has said that it is lost, if the day ended so
+    profile: Profile | None = None
+    is_coarse: bool = False  # its readings are too far apart for the temperature to lag the power
     links_s: float = 0.0  # how long link counters were watched
     link_errors: dict[str, float] = msgspec.field(default_factory=dict)  # those that counted any

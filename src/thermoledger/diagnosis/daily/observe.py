@@ -1,10 +1,11 @@
 """One device's readings for one day, reduced to an Observation in a few milliseconds."""
 
-from collections.abc import Mapping
+import math
 from typing import Any
 
 import numpy as np
 
+from thermoledger.diagnosis.daily import signs
 from thermoledger.diagnosis.daily.observation import (
     FORMAT,
     RESPONSE_BINS,
@@ -14,15 +15,14 @@ from thermoledger.diagnosis.daily.observation import (
     Ending,
     Load,
     Observation,
-    Throttled,
+    Profile,
 )
+from thermoledger.diagnosis.daily.sampling import Tracks, increases, mean_of, read_at, thinned
 from thermoledger.diagnosis.findings import brief
 from thermoledger.diagnosis.thermal.fit import Fit, NotIdentifiable, fit_model
 from thermoledger.diagnosis.thermal.grid import (
-    MAX_ROWS,
     Grid,
     held_s,
-    hold_limit_s,
     make_grid,
     middle,
     values_at,
@@ -33,17 +33,17 @@ from thermoledger.model import channels
 from thermoledger.model.series import Floats, Series, Track
 
 LINK_COUNTERS = (channels.NVLINK_CRC, channels.NVLINK_REPLAY, channels.NVLINK_RECOVERY)
-BUSY_PCT = 80.0
 RECENT_BUSY_S = 1800.0
 USUAL_TIME_CONSTANT_S = 20.0
 STEADY_BLOCK_S = 600.0
+COARSE_STEP_S = 600.0
+PROFILE_BLOCKS = 32
 _USED = {
     *(channels.DIE, channels.INLET, channels.COOLANT, channels.POWER_W, channels.SM_CLOCK_MHZ),
     *(channels.UTILIZATION_PCT, channels.FAN_PCT, channels.FAN_RPM, channels.POWER_THROTTLE),
-    *(channels.THERMAL_THROTTLE, channels.THERMAL_THROTTLE_S),
+    *(channels.THERMAL_THROTTLE, channels.THERMAL_THROTTLE_S, channels.POWER_BRAKE),
+    *(channels.HOTSPOT, channels.MEMORY, channels.LOST),
 }
-
-Tracks = Mapping[str, Track]
 
 
 def is_observed(channel: str) -> bool:
@@ -63,10 +63,15 @@ def observe(series: Series, day: int) -> Observation:
         last_s=series.last_s,
         host=series.device.host,
         index=series.device.index,
-        inlet_c=_mean(_thinned(inlet).values) if inlet else None,
-        fan=_mean(_thinned(fan).values) if fan else None,
+        inlet_c=mean_of(thinned(inlet).values) if inlet else None,
+        fan=mean_of(thinned(fan).values) if fan else None,
         clocks=_clocks(tracks),
-        throttled=_throttled(tracks),
+        throttled=signs.throttled(tracks),
+        braked=signs.braked(tracks),
+        peaks=signs.peaks(tracks),
+        gaps=signs.gaps(tracks),
+        fans=signs.fans(tracks),
+        lost_s=_lost_s(tracks),
         **_thermal(tracks),
         **_links(tracks),
     )
@@ -76,16 +81,20 @@ def _thermal(tracks: Tracks) -> dict[str, Any]:
     die, power = tracks.get(channels.DIE), tracks.get(channels.POWER_W)
     if die is None:
         return {"no_model_reason": "there are no die temperatures"}
-    covered_s, die_c = float(held_s(die).sum()), _thinned(die).values
+    covered_s, die_c = float(held_s(die).sum()), thinned(die).values
     found: dict[str, Any] = {
         "covered_s": round(covered_s, 1),
-        "mean_c": _mean(die_c),
+        "mean_c": mean_of(die_c),
         "wear_hours": brief(wear_rate(die_c).mean() * covered_s / 3600),
     }
+    found["is_coarse"] = (die.interval_s or covered_s / len(die)) >= COARSE_STEP_S
     grid = make_grid(power, die) if power else None
     if grid is None:
+        if power and found["is_coarse"]:
+            found["load"] = _single_load(float(power.values.mean()), float(die_c.mean()))
         lack = "too few power readings beside its temperatures" if power else "no power readings"
         return found | {"no_model_reason": f"there are {lack}"}
+    found["profile"] = _profile(grid)
     try:
         fit = fit_model(grid)
     except NotIdentifiable as reason:
@@ -123,6 +132,32 @@ def _load(grid: Grid, fit: Fit | None, fan: Track | None) -> Load:
     )
 
 
+def _single_load(power_w: float, die_c: float) -> Load:
+    """For a day that has one reading, as in a log of daily means."""
+    one_w, one_c = np.array([power_w]), np.array([die_c])
+    curves = (curve_of(one_w, one_c, bins) for bins in (RESPONSE_BINS, STEADY_BINS))
+    return Load(brief(power_w), brief(power_w), 0.0, *curves)
+
+
+def _profile(grid: Grid) -> Profile:
+    """Blocks are a minute times a power of two, so a finer profile sums to a coarser one."""
+    span_s = max(float(grid.time_s[-1] - grid.time_s[0]), 1.0)
+    block_s = 60 << max(0, math.ceil(math.log2(span_s / PROFILE_BLOCKS / 60)))
+    blocks = (grid.time_s // block_s).astype(np.intp)
+    first = int(blocks[0])
+    counts = np.bincount(blocks - first).tolist()
+    sums_w, sums_c = (
+        np.bincount(blocks - first, values).tolist()
+        for values in (grid.blocks_w.mean(axis=1)[grid.usable], grid.die_c)
+    )
+    return Profile(
+        block_s,
+        first,
+        tuple(round(total / n) if n else None for total, n in zip(sums_w, counts, strict=True)),
+        tuple(round(total / n, 1) if n else None for total, n in zip(sums_c, counts, strict=True)),
+    )
+
+
 def curve_of(power_w: Floats, die_c: Floats, bins: int, fan: Floats | None = None) -> Curve:
     low_w = power_w.min()
     band = ((power_w - low_w) * (bins / (power_w.max() - low_w + 1e-6))).astype(np.intp)
@@ -140,53 +175,36 @@ def _clocks(tracks: Tracks) -> Clocks | None:
     clock = tracks.get(channels.SM_CLOCK_MHZ)
     if clock is None or len(clock) < 2:
         return None
-    sample = _thinned(clock)
-    busy = (_at(tracks, channels.UTILIZATION_PCT, sample.time_s) >= BUSY_PCT) & (sample.values > 0)
-    for flag in (channels.THERMAL_THROTTLE, channels.POWER_THROTTLE):
-        busy &= ~(_at(tracks, flag, sample.time_s) > 0)
+    sample = thinned(clock)
+    busy = (read_at(tracks, channels.UTILIZATION_PCT, sample.time_s) >= signs.BUSY_PCT) & (
+        sample.values > 0
+    )
+    for flag in (channels.THERMAL_THROTTLE, channels.POWER_THROTTLE, channels.POWER_BRAKE):
+        busy &= ~(read_at(tracks, flag, sample.time_s) > 0)
     if not busy.any():
         return None
     row_s = max(middle(np.diff(sample.time_s)), 1e-3)
     time_s, clock_mhz = sample.time_s[busy], sample.values[busy]
     recent = slice(-max(3, int(RECENT_BUSY_S / row_s)), None)
-    power_w = _at(tracks, channels.POWER_W, time_s)
+    power_w = read_at(tracks, channels.POWER_W, time_s)
     # The upper quartile, so that a day which ends stuck still shows what was usual.
     usual_mhz = float(np.sort(clock_mhz)[len(clock_mhz) * 3 // 4])
     return Clocks(
         usual_mhz=usual_mhz,
-        usual_w=_mean(power_w[clock_mhz >= 0.9 * usual_mhz]),
+        usual_w=mean_of(power_w[clock_mhz >= 0.9 * usual_mhz]),
         recent_mhz=middle(clock_mhz[recent]),
-        recent_w=_mean(power_w[recent]),
-        recent_c=_mean(_at(tracks, channels.DIE, time_s[recent])),
+        recent_w=mean_of(power_w[recent]),
+        recent_c=mean_of(read_at(tracks, channels.DIE, time_s[recent])),
         recent_s=round(len(time_s[recent]) * row_s, 1),
     )
 
 
-def _throttled(tracks: Tracks) -> Throttled | None:
-    if track := tracks.get(channels.THERMAL_THROTTLE_S):
-        interval_s = held_s(track)
-        slowed_s, when_s = np.minimum(_increases(track), interval_s), track.time_s[1:]
-    elif track := tracks.get(channels.THERMAL_THROTTLE):
-        slowed_s, when_s = held_s(track) * (track.values[:-1] > 0), track.time_s[:-1]
-    else:
+def _lost_s(tracks: Tracks) -> float | None:
+    """The start of the last run of readings that say so, unless a temperature came after it."""
+    lost, die = tracks.get(channels.LOST), tracks.get(channels.DIE)
+    if lost is None or not lost.values[-1] or (die and die.time_s[-1] > lost.time_s[-1]):
         return None
-    slowed = slowed_s > 0
-    if not slowed.any():
-        return Throttled(0.0)
-    during_s, free_s = (s[:: len(s) // MAX_ROWS + 1] for s in (when_s[slowed], when_s[~slowed]))
-    if channels.UTILIZATION_PCT in tracks:
-        free_s = free_s[_at(tracks, channels.UTILIZATION_PCT, free_s) >= BUSY_PCT]
-    else:  # the minutes around a throttle were busy too
-        nearby = Track(during_s, during_s, hold_limit_s(track))
-        free_s = free_s[np.isfinite(values_at(nearby, free_s))]
-    return Throttled(
-        seconds=round(float(slowed_s.sum()), 1),
-        die_c=_mean(_at(tracks, channels.DIE, during_s)),
-        clock_mhz=_mean(_at(tracks, channels.SM_CLOCK_MHZ, during_s)),
-        power_w=_mean(_at(tracks, channels.POWER_W, during_s)),
-        free_clock_mhz=_mean(_at(tracks, channels.SM_CLOCK_MHZ, free_s)),
-        free_power_w=_mean(_at(tracks, channels.POWER_W, free_s)),
-    )
+    return float(lost.time_s[np.flatnonzero(np.append(0, lost.values) == 0)[-1]])
 
 
 def _links(tracks: Tracks) -> dict[str, Any]:
@@ -197,33 +215,12 @@ def _links(tracks: Tracks) -> dict[str, Any]:
         if name not in by_link:  # a total would repeat what its links say
             # Errors during a gap are counted too, so the whole span is the time watched.
             watched_s = max(watched_s, float(track.time_s[-1] - track.time_s[0]))
-            if count := float(_increases(track).sum()):
+            if count := float(increases(track).sum()):
                 errors[name] = count
     return {"links_s": round(watched_s, 1), "link_errors": errors}
-
-
-def _increases(counter: Track) -> Floats:
-    """A counter that fell was reset, and has counted up from zero since."""
-    steps = np.diff(counter.values)
-    return np.where(steps < 0, counter.values[1:], steps)
 
 
 def _fan(tracks: Tracks) -> Track | None:
     """The same fan every day: the first by name."""
     names = [n for n in tracks if channels.family(n) in (channels.FAN_PCT, channels.FAN_RPM)]
     return tracks[min(names)] if names else None
-
-
-def _thinned(track: Track) -> Track:
-    stride = len(track) // MAX_ROWS + 1
-    return track.select(slice((len(track) - 1) % stride, None, stride))
-
-
-def _at(tracks: Tracks, channel: str, time_s: Floats) -> Floats:
-    track = tracks.get(channel)
-    return values_at(track, time_s) if track else np.full(len(time_s), np.nan)
-
-
-def _mean(values: Floats) -> float | None:
-    known = values[np.isfinite(values)]
-    return brief(known.mean()) if len(known) else None

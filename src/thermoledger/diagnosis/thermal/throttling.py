@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from thermoledger.diagnosis.daily.observation import Observation, Throttled
+from thermoledger.diagnosis.daily.observation import Throttled
 from thermoledger.diagnosis.findings import brief
 from thermoledger.history.ageing import wear_rate
 
@@ -24,14 +24,13 @@ class ThrottleCost(msgspec.Struct, frozen=True):
 
 
 def throttle_cost(
-    observations: Sequence[Observation], resistance_k_per_w: float | None, threshold_c: float
-) -> ThrottleCost | None:
-    """None where the device never said whether it was throttled."""
-    told = [o.throttled for o in observations if o.throttled]
-    if not told:
-        return None
-    days = [day for day in told if day.seconds]
-    speeds = [_speed(day) for day in days]
+    days: Sequence[Throttled],
+    usual_clock_mhz: float | None,
+    resistance_k_per_w: float | None,
+    threshold_c: float,
+) -> ThrottleCost:
+    """`usual_clock_mhz` is the free-running clock for days on which it never ran free."""
+    speeds = [_speed(day, day.free_clock_mhz or usual_clock_mhz) for day in days]
     lost_s = above_s = wear_s = 0.0
     for day, measured in zip(days, speeds, strict=True):
         speed = ASSUMED_SPEED if measured is None else measured
@@ -53,7 +52,7 @@ def throttle_cost(
     )
 
 
-def _speed(day: Throttled) -> float | None:
-    if day.clock_mhz and day.free_clock_mhz:
-        return min(day.clock_mhz / day.free_clock_mhz, 1.0)
+def _speed(day: Throttled, free_clock_mhz: float | None) -> float | None:
+    if day.clock_mhz and free_clock_mhz:
+        return min(day.clock_mhz / free_clock_mhz, 1.0)
     return None

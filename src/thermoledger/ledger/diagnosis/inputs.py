@@ -33,12 +33,21 @@ def diagnosis_setup(file: SettingsFile) -> Setup:
 
 
 def subject_of(
-    figures: DeviceFigures, seen: Seen, digest: Digest | None, now: Mapping[str, float]
+    figures: DeviceFigures,
+    seen: Seen,
+    digest: Digest | None,
+    now: Mapping[str, float],
+    last: Mapping[str, float] | None = None,
 ) -> Subject:
+    """`last` has each channel's last value. A device that has a present gives its own."""
+    if figures.present:
+        last = figures.present.last | figures.present.now
     lifetime = figures.lifetime or figures.period
     life, window = _usage(lifetime), _usage(figures.period)
     recent = window if window.covered_s >= MIN_RATE_S else life
-    return Subject(figures.device, seen, digest, now, tuple(lifetime.sensors), life, recent)
+    return Subject(
+        figures.device, seen, digest, now, tuple(lifetime.sensors), life, recent, last or {}
+    )
 
 
 def diagnosed(devices: Iterable[DeviceFigures], diagnosis: FleetDiagnosis) -> FleetFigures:

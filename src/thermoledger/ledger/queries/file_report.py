@@ -80,7 +80,9 @@ def _subject(
         if observations
         else None
     )
-    return subject_of(figures, seen, past, now)
+    return subject_of(
+        figures, seen, past, now, {name: part.last_value for name, part in summary.items()}
+    )
 
 
 def _thresholds(

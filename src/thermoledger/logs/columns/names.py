@@ -11,7 +11,7 @@ from thermoledger.model import channels as ch
 TIME, DATE = "time", "date"
 IDENTITY = (INDEX := "index", UUID := "uuid", SERIAL := "serial", BUS := "bus", HOST := "host")
 NAME, METRIC, VALUE, UNIT = "name", "metric", "value", "unit"
-REASONS = "throttle_reasons"
+REASONS, XID = "throttle_reasons", "xid"
 LIMITS = (
     *("max_operating_c", "slowdown_c", "shutdown_c"),
     *("memory_max_c", "power_limit_w", "max_clock_mhz"),
@@ -90,6 +90,8 @@ _NAMES = {
     ch.THERMAL_THROTTLE: "reasons sw thermal slowdown, reasons hw thermal slowdown, "
     "sw thermal slowdown, hw thermal slowdown, thermal throttle, thermal throttling, tviol",
     ch.POWER_THROTTLE: "reasons sw power cap, sw power cap, power throttle",
+    ch.POWER_BRAKE: "reasons hw power brake slowdown, hw power brake slowdown, power brake",
+    XID: "xid errors, xid error, xid, xider",
     ch.THERMAL_THROTTLE_S: "reasons counters sw thermal slowdown:us, "
     "reasons counters hw thermal slowdown:us, thermal violation:ns",
     ch.POWER_THROTTLE_S: "reasons counters sw power cap:us, power violation:ns",
@@ -99,9 +101,12 @@ _NAMES = {
     "ecc errors uncorrected volatile total, ecc dbe vol total, dbecc",
     ch.ROWS_REMAPPED_CORRECTABLE: "remapped rows correctable",
     ch.ROWS_REMAPPED_UNCORRECTABLE: "remapped rows uncorrectable",
-    ch.NVLINK_CRC: "nvlink crc flit error count total, nvlink crc errors",
-    ch.NVLINK_REPLAY: "nvlink replay error count total, nvlink replay errors",
-    ch.NVLINK_RECOVERY: "nvlink recovery error count total, nvlink recovery errors",
+    ch.NVLINK_CRC: "nvlink crc flit error count total, nvlink crc errors, "
+    "nvlink error dl crc, nvlink count rx errors",
+    ch.NVLINK_REPLAY: "nvlink replay error count total, nvlink replay errors, "
+    "nvlink error dl replay",
+    ch.NVLINK_RECOVERY: "nvlink recovery error count total, nvlink recovery errors, "
+    "nvlink error dl recovery, nvlink count link recovery events",
     "power_limit_w": "enforced power limit, power limit",
     "max_clock_mhz": "clocks max sm",
 }
@@ -176,7 +181,7 @@ class Meaning:
         return self.is_temperature or self.role in _MEASURED
 
 
-_MEASURED = {*ch.BY_NAME, REASONS}
+_MEASURED = {*ch.BY_NAME, REASONS, XID} - {ch.LOST}
 _BY_WORDS: dict[frozenset[str], list[Meaning]] = {}
 for _role, _names in _NAMES.items():
     for _rank, _name in enumerate(_names.split(", ")):
@@ -231,7 +236,7 @@ def with_details_of(name: str, stated: Meaning) -> Meaning:
 
 @lru_cache(maxsize=16384)
 def recognise(name: str) -> Meaning | None:
-    if name in LIMITS or (name in ch.BY_NAME and name not in ch.TEMPERATURES):
+    if name in LIMITS or (name in ch.BY_NAME and name not in (*ch.TEMPERATURES, ch.LOST)):
         return Meaning(name)
     if placed := _HOST_AND_REST.fullmatch(name[:200]):
         meaning = recognise(placed[2])

@@ -22,7 +22,8 @@ DECIMALS = 9
 
 _NUMBER = re.compile(r"([-+]?[\d.,' ]*\d\.?(?:e[-+]?\d+)?) ?[°o\ufffd]? ?([a-z]*)")
 _FLAGS = {"active": 1.0, "true": 1.0, "yes": 1.0, "not active": 0.0, "false": 0.0, "no": 0.0}
-_FLAG_ROLES = (ch.THERMAL_THROTTLE, ch.POWER_THROTTLE)
+_FLAG_ROLES = tuple(ch.REASON_BITS)
+_LOST_CELL = r"(?i)gpu is lost|gpu requires reset|fallen off the bus"
 # Where 1,980 can only mean thousands.
 _WHOLE_ROLES = (ch.SM_CLOCK_MHZ, "max_clock_mhz", ch.FREE_MEMORY_MB, ch.FAN_RPM, *ch.ERROR_COUNTERS)
 _HIGHEST_REASONS = 0xFFFF
@@ -109,6 +110,14 @@ def possible(values: Floats, role: str) -> Floats:
     return np.where((values >= low) & (values <= high), values, np.nan)
 
 
+def lost_rows(cells: pl.Series, numbers: Floats) -> Floats | None:
+    """1 where a cell says that its GPU is lost, and NaN elsewhere. None if no cell does."""
+    if np.count_nonzero(np.isnan(numbers)) == cells.null_count():
+        return None
+    is_lost = cells.str.contains(_LOST_CELL).fill_null(False).to_numpy()
+    return np.where(is_lost, 1.0, np.nan) if is_lost.any() else None
+
+
 def may_be_fahrenheit(column: Column, cells: pl.Series, numbers: Floats) -> bool:
     """Much of a die's time at what only °F makes likely. One stuck value is a fault instead."""
     meaning = column.meaning
@@ -154,15 +163,16 @@ def _is_thousands(text: str, role: str, scale: float) -> bool:
 
 
 def as_channels(role: str, numbers: Floats) -> dict[str, Floats]:
-    if role in (ch.THERMAL_THROTTLE, ch.POWER_THROTTLE):
+    if role == co.XID:
+        return {ch.LOST: np.where(numbers == ch.XID_FALLEN_OFF_BUS, 1.0, np.nan)}
+    if role in _FLAG_ROLES:
         return {role: np.sign(numbers)}
     if role != co.REASONS:
         return {role: numbers}
     bits = np.nan_to_num(numbers).astype(np.int64)
-    masks = {ch.THERMAL_THROTTLE: ch.THERMAL_REASON_BITS, ch.POWER_THROTTLE: ch.POWER_REASON_BITS}
     return {
         channel: np.where(np.isnan(numbers), np.nan, (bits & mask) > 0)
-        for channel, mask in masks.items()
+        for channel, mask in ch.REASON_BITS.items()
     }
 
 

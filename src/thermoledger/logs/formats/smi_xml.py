@@ -39,7 +39,12 @@ _PATHS = {
     "memory.free": ["fb_memory_usage/free"],
     **{
         reason: [f"{parent}_reason_{reason}" for parent in _REASONS]
-        for reason in ("sw_thermal_slowdown", "hw_thermal_slowdown", "sw_power_cap")
+        for reason in (
+            "sw_thermal_slowdown",
+            "hw_thermal_slowdown",
+            "sw_power_cap",
+            "hw_power_brake_slowdown",
+        )
     },
     "reasons_counters.sw_thermal_slowdown": [f"{_COUNTERS}_sw_therm_slowdown"],
     "reasons_counters.hw_thermal_slowdown": [f"{_COUNTERS}_hw_therm_slowdown"],

@@ -14,7 +14,7 @@ from thermoledger.logs.columns import names as co
 from thermoledger.logs.columns.clock import Clock
 from thermoledger.logs.columns.layout import Column, Layout
 from thermoledger.logs.columns.names import Meaning, Owner
-from thermoledger.logs.gathering.recording import MAX_DEVICES, LogFile
+from thermoledger.logs.gathering.recording import IMPOSSIBLE_POWER, MAX_DEVICES, LogFile
 from thermoledger.logs.options import quoted
 from thermoledger.model import channels as ch
 from thermoledger.model.devices import Device, Limits, host_device
@@ -269,7 +269,14 @@ def _channels(parsed: Parsed, file: LogFile) -> dict[Owner, dict[str, Floats]]:
         numbers = values.possible(written, meaning.role)
         if meaning.is_temperature and numbers is not written:
             _note_impossible(parsed, column, np.isnan(numbers) & ~np.isnan(written), file)
+        if meaning.role == ch.POWER_W and (written[np.isnan(numbers)] > 0).any():
+            file.warn(IMPOSSIBLE_POWER)
         channels = by_owner.setdefault(meaning.owner, {})
+        if (
+            meaning.role == ch.DIE
+            and (lost := values.lost_rows(parsed.cells[column.key], written)) is not None
+        ):
+            channels[ch.LOST] = lost
         for channel, new in values.as_channels(meaning.role, numbers).items():
             channels[channel] = values.combine(channel, channels.get(channel), new)
     return by_owner

@@ -15,24 +15,27 @@ class Rule(NamedTuple):
     lowest: float
     highest: float
     zero_counts: bool
+    code: int = 0  # if set, the channel is whether the value is this
 
 
 def _rule(channel: str, scale: float = 1.0, bits: int = 0) -> tuple[Rule]:
     return (Rule(channel, scale, bits, *channels.valid_range(channel)),)
 
 
-_REASONS = (
-    *_rule(channels.THERMAL_THROTTLE, bits=channels.THERMAL_REASON_BITS),
-    *_rule(channels.POWER_THROTTLE, bits=channels.POWER_REASON_BITS),
-)
+_REASONS = tuple(_rule(flag, bits=bits)[0] for flag, bits in channels.REASON_BITS.items())
+_LOST = (_rule(channels.LOST)[0]._replace(code=channels.XID_FALLEN_OFF_BUS),)
+# Flit and data errors are counted apart. The data count is read under this prefix, then added.
+ADDEND = "+"
 _LINK_ERRORS = {
     "CRC_FLIT": channels.NVLINK_CRC,
-    "CRC_DATA": channels.NVLINK_CRC,
+    "CRC_DATA": ADDEND + channels.NVLINK_CRC,
     "REPLAY": channels.NVLINK_REPLAY,
     "RECOVERY": channels.NVLINK_RECOVERY,
 }
 _LINKS = {"TOTAL": ""} | {f"L{link}": f"/{link}" for link in range(18)}
+ADDENDS = frozenset(ADDEND + channels.NVLINK_CRC + part for part in _LINKS.values())
 
+# DCGM 4.6 renamed many fields, and both names are in use.
 _DCGM = {
     "GPU_TEMP": _rule(channels.DIE),
     "GPU_TEMP_CELSIUS": _rule(channels.DIE),
@@ -43,6 +46,9 @@ _DCGM = {
     "TOTAL_ENERGY_CONSUMPTION": _rule(channels.ENERGY_J, 1e-3),
     "SM_CLOCK": _rule(channels.SM_CLOCK_MHZ),
     "GPU_UTIL": _rule(channels.UTILIZATION_PCT),
+    "GPU_UTIL_RATIO": _rule(channels.UTILIZATION_PCT),  # a percentage, despite its name
+    "XID_ERRORS": _LOST,
+    "XID_ERROR": _LOST,
     "FAN_SPEED": _rule(channels.FAN_PCT),
     "CLOCKS_EVENT_REASONS": _REASONS,
     "CLOCK_THROTTLE_REASONS": _REASONS,
@@ -57,11 +63,29 @@ _DCGM = {
     "ECC_DBE_AGG_TOTAL": _rule(channels.ECC_UNCORRECTED),
     "CORRECTABLE_REMAPPED_ROWS": _rule(channels.ROWS_REMAPPED_CORRECTABLE),
     "UNCORRECTABLE_REMAPPED_ROWS": _rule(channels.ROWS_REMAPPED_UNCORRECTABLE),
+    "ROW_REMAP_CORRECTABLE_TOTAL": _rule(channels.ROWS_REMAPPED_CORRECTABLE),
+    "ROW_REMAP_UNCORRECTABLE_TOTAL": _rule(channels.ROWS_REMAPPED_UNCORRECTABLE),
     **{
-        f"NVLINK_{error}_ERROR_COUNT_{link}": _rule(channel + part)
+        name: _rule(channel + part)
         for error, channel in _LINK_ERRORS.items()
         for link, part in _LINKS.items()
+        for name in (
+            f"NVLINK_{error}_ERROR_COUNT_{link}",
+            f"NVLINK_{error}_ERROR_{link}_TOTAL" if part else f"NVLINK_{error}_ERROR_TOTAL",
+        )
     },
+    # Hopper's link counters.
+    "NVLINK_ERROR_DL_CRC": _rule(channels.NVLINK_CRC),
+    "NVLINK_CRC_ERROR_TOTAL": _rule(channels.NVLINK_CRC),
+    "NVLINK_ERROR_DL_REPLAY": _rule(channels.NVLINK_REPLAY),
+    "NVLINK_REPLAY_TOTAL": _rule(channels.NVLINK_REPLAY),
+    "NVLINK_ERROR_DL_RECOVERY": _rule(channels.NVLINK_RECOVERY),
+    "NVLINK_RECOVERY_TOTAL": _rule(channels.NVLINK_RECOVERY),
+    # Blackwell counts bad packets and recoveries, and no replays.
+    "NVLINK_COUNT_RX_ERRORS": _rule(channels.NVLINK_CRC),
+    "NVLINK_RX_ERROR_TOTAL": _rule(channels.NVLINK_CRC),
+    "NVLINK_COUNT_LINK_RECOVERY_EVENTS": _rule(channels.NVLINK_RECOVERY),
+    "NVLINK_RECOVERY_EVENT_TOTAL": _rule(channels.NVLINK_RECOVERY),
 }
 _NVIDIA_SMI = {
     "temperature_gpu": _rule(channels.DIE),

@@ -12,7 +12,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from operator import itemgetter
 
-from thermoledger.model.channels import MAX_RAW_VALUE
+from thermoledger.model.channels import LOST, MAX_RAW_VALUE
 from thermoledger.model.devices import Device
 from thermoledger.model.readings import Reading
 from thermoledger.model.workloads import Workload
@@ -24,6 +24,8 @@ from thermoledger.sources.exporters.identity import (
     workload_of,
 )
 from thermoledger.sources.exporters.metrics import (
+    ADDEND,
+    ADDENDS,
     GPU_INFO,
     JOB_ID,
     Rule,
@@ -46,7 +48,7 @@ _DESCRIBING_METRICS = node.METRICS | {GPU_INFO}
 
 
 def parse_scrape(text: str, now_s: float, host: str | None) -> list[Reading]:
-    """The devices that have a temperature, at `now_s` unless their samples carry a time.
+    """The devices that have a temperature or are lost, at `now_s` unless samples carry a time.
 
     `host` stands in where the labels name none.
     """
@@ -103,7 +105,11 @@ class ScrapeParser:
         if keep_all:
             return readings
         # A device's samples may carry different times, so not each reading holds a temperature.
-        measured = {reading.device.id for reading in readings if has_temperature(reading.values)}
+        measured = {
+            reading.device.id
+            for reading in readings
+            if has_temperature(reading.values) or LOST in reading.values
+        }
         return [reading for reading in readings if reading.device.id in measured]
 
     def _lay_out(self, key: int, lines: list[str]) -> _Layout:
@@ -164,8 +170,10 @@ class _Scrape:
         if reading is None:
             reading = self.readings[device.id, time_s] = Reading(device, time_s, {})
         values = reading.values
-        for channel, scale, bits, lowest, highest, zero_counts in rules:
+        for channel, scale, bits, lowest, highest, zero_counts, code in rules:
             value = float(int(raw) & bits != 0) if bits and raw >= 0 else raw * scale
+            if code:
+                value = float(raw == code)
             is_valid = lowest <= value <= highest and (value or zero_counts)
             if is_valid and (channel not in values or value > values[channel]):
                 values[channel] = value
@@ -186,6 +194,8 @@ class _Scrape:
         for reading in readings:
             reading.device = self.described.get(reading.device.id, reading.device)
             die_from_hotspot(reading.values)
+            if not ADDENDS.isdisjoint(reading.values):
+                _add_addends(reading.values)
         readings.sort(key=lambda reading: reading.time_s)
         return readings
 
@@ -193,6 +203,12 @@ class _Scrape:
 @functools.lru_cache(maxsize=MAX_CACHED_SERIES)
 def _workload(label_text: str) -> Workload | None:
     return workload_of(parse_labels(label_text))
+
+
+def _add_addends(values: dict[str, float]) -> None:
+    for name in ADDENDS.intersection(values):
+        channel = name.removeprefix(ADDEND)
+        values[channel] = values.get(channel, 0.0) + values.pop(name)
 
 
 def _name_and_rest(line: str) -> tuple[str, str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from thermoledger.model.channels import LOST
 from thermoledger.model.readings import Reading
 from thermoledger.sources.base import SourceError
 
@@ -15,7 +16,9 @@ class Roster:
     def missing(self, readings: Iterable[Reading], now_s: float) -> list[SourceError]:
         """Notes who is present, and returns a problem for each GPU that no longer is."""
         present = {
-            reading.device.id: reading for reading in readings if reading.device.kind == "gpu"
+            reading.device.id: reading
+            for reading in readings
+            if reading.device.kind == "gpu" and LOST not in reading.values
         }
         if self._latest.keys() <= present.keys():
             self._latest = present

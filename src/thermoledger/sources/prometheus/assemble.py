@@ -11,12 +11,15 @@ from thermoledger.model.series import Floats, gap_limit_s, usual_interval_s
 from thermoledger.model.workloads import Run
 from thermoledger.sources.exporters.identity import Identifier, numbered_job, workload_of
 from thermoledger.sources.exporters.metrics import (
+    ADDEND,
+    ADDENDS,
     GPU_INFO,
     JOB_ID,
     Rule,
     has_die_temperature,
     rules_for,
 )
+from thermoledger.sources.power_spikes import power_spikes
 from thermoledger.sources.prometheus.client import RawSeries
 from thermoledger.sources.validation import SENTINELS
 
@@ -45,6 +48,12 @@ def assemble(found: Iterable[RawSeries], identifier: Identifier) -> Gpus:
         columns = {channel: _merged(pieces) for channel, pieces in by_channel.items()}
         if channels.DIE not in columns and channels.HOTSPOT in columns:
             columns[channels.DIE] = columns.pop(channels.HOTSPOT)
+        for name in ADDENDS.intersection(columns):
+            channel = name.removeprefix(ADDEND)
+            columns[channel] = _summed(columns.pop(name), columns.get(channel))
+        if power := columns.get(channels.POWER_W):
+            real = ~power_spikes(power[1], None)
+            columns[channels.POWER_W] = power[0][real], power[1][real]
         gpus.append((devices[device_id], columns))
     return gpus
 
@@ -73,8 +82,18 @@ def _valid(series: RawSeries, rule: Rule) -> Column:
         keep &= ~np.isin(raw, _SENTINELS)
     raw = np.where(keep, raw, 0)
     values = (raw.astype(np.int64) & rule.bits != 0) * 1.0 if rule.bits else raw * rule.scale
+    if rule.code:
+        values = (raw == rule.code) * 1.0
     keep &= (rule.lowest <= values) & (values <= rule.highest) & (rule.zero_counts | (values != 0))
     return series.time_s[keep], values[keep]
+
+
+def _summed(one: Column, other: Column | None) -> Column:
+    """At the times of the first, with the second's latest value."""
+    if other is None:
+        return one
+    latest = (other[0].searchsorted(one[0], side="right") - 1).clip(min=0)
+    return one[0], one[1] + other[1][latest]
 
 
 def _merged(columns: list[Column]) -> Column:
