@@ -1,6 +1,5 @@
 """The devices that a request names. Routes take a name wherever they take an id."""
 
-import math
 import time
 from typing import Annotated
 
@@ -16,12 +15,9 @@ DeviceName = Annotated[
 
 
 def fleet_names(context: Context) -> Names:
-    def unseen_s(figures: DeviceFigures) -> float:
-        present = figures.present
-        return math.inf if present is None or present.age_s is None else present.age_s
-
-    everything = sorted(context.fleet.all_figures(time.time()), key=unseen_s)
-    return Names(figures.device for figures in everything)
+    fleet = context.fleet.columns(time.time())
+    newest_first = (-fleet.last_seen_s).argsort(kind="stable").tolist()
+    return Names(fleet.devices[row] for row in newest_first if row not in fleet.forgotten)
 
 
 def named_figures(context: Context, name: str, now_s: float) -> DeviceFigures:
