@@ -4,8 +4,7 @@ import threading
 import time
 import weakref
 
-from thermoledger.gate.errors import HeatConfigError
-from thermoledger.gate.sensors import PartlyRead
+from thermoledger.gate.errors import HeatConfigError, PartlyRead
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.net import http
 from thermoledger.net.guard_status import MAX_ANSWER_BYTES, NotAGuardStatus, read_status, status_url

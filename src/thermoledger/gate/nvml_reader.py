@@ -4,7 +4,7 @@ import queue
 import threading
 from typing import Any
 
-from thermoledger.gate.sensors import PartlyRead
+from thermoledger.gate.errors import PartlyRead
 from thermoledger.model.channels import is_possible_temperature
 
 FIRST_DEADLINE_S = 30.0  # Without persistence mode, starting NVML wakes every GPU.

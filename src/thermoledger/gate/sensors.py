@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Callable
 
-from thermoledger.gate.errors import HeatConfigError
+from thermoledger.gate.errors import HeatConfigError, PartlyRead
 from thermoledger.gate.settings import PREFIX, variable
 from thermoledger.model.channels import MAX_TEMPERATURE_C, is_possible_temperature
 
@@ -19,14 +19,6 @@ REPORT_EVERY_S = 60.0
 LIST_EVERY_S = 5.0
 
 log = logging.getLogger("thermoledger.gate")
-
-
-class PartlyRead(Exception):
-    """A reader lost some of its sensors. `known_c` is the hottest of the rest."""
-
-    def __init__(self, message: str, known_c: float | None) -> None:
-        super().__init__(message)
-        self.known_c = known_c
 
 
 class Sensor:

@@ -14,12 +14,13 @@ import msgspec
 from thermoledger.actuators.cluster.node_marks import Marker
 from thermoledger.actuators.cluster.schedulers import configured_markings
 from thermoledger.cli.options.ledger import add_ledger_options, open_chosen_ledger
-from thermoledger.cli.render.output import printable, warn
+from thermoledger.cli.render.output import warn
 from thermoledger.control.cluster.marks import Node
 from thermoledger.ledger.records import cluster_log
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.events import Event
 from thermoledger.model.settings import SettingsFile
+from thermoledger.model.text import printable
 from thermoledger.store.database import Database
 
 SHOWN_EVENTS = 20

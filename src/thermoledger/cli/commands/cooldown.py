@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 
 from thermoledger.cli.options.common import positive_number
-from thermoledger.cli.render.output import printable
 from thermoledger.control.cooldown.settings import MAX_SHARE
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.events import Event
+from thermoledger.model.text import printable
 from thermoledger.net import http
 from thermoledger.net.listen import read_token, write_token
 from thermoledger.net.urls import redact

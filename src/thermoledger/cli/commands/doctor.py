@@ -12,11 +12,11 @@ from importlib.metadata import version
 from pathlib import Path
 
 from thermoledger.cli.options.common import add_config, add_sources, add_state_dir
-from thermoledger.cli.render.output import printable
 from thermoledger.cli.render.progress import Progress
 from thermoledger.model import channels
 from thermoledger.model.readings import Reading
 from thermoledger.model.settings import SettingsFile
+from thermoledger.model.text import printable
 from thermoledger.sources.polling.checkup import Checkup, check
 from thermoledger.sources.registry import local_specs, open_sources
 

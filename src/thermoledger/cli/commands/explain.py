@@ -7,7 +7,7 @@ import textwrap
 from thermoledger.cli.commands.status import window_end_s
 from thermoledger.cli.options.ledger import add_ledger_options, open_chosen_ledger
 from thermoledger.cli.render.diagnosis import Story, paragraphs
-from thermoledger.cli.render.output import print_json, printable
+from thermoledger.cli.render.output import print_json
 from thermoledger.control.figures_json import device_json
 from thermoledger.control.triage import worst_first
 from thermoledger.ledger.diagnosis.history import past_of
@@ -17,6 +17,7 @@ from thermoledger.ledger.queries.status import fleet_status
 from thermoledger.ledger.records.maintenance import done_jobs
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.settings import SettingsFile
+from thermoledger.model.text import printable
 
 _MARGIN = 12
 _WIDEST = 110

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from thermoledger.cli.commands.status import window_end_s
 from thermoledger.cli.options.ledger import add_ledger_options, open_chosen_ledger
 from thermoledger.cli.render.diagnosis import date, gain_words
-from thermoledger.cli.render.output import print_json, printable
+from thermoledger.cli.render.output import print_json
 from thermoledger.diagnosis.upkeep.maintenance import JOB_WORDS, JOBS, Due
 from thermoledger.ledger.diagnosis.inputs import diagnosis_setup
 from thermoledger.ledger.ledger import Ledger
@@ -23,6 +23,7 @@ from thermoledger.ledger.records.maintenance import (
 )
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.settings import SettingsFile
+from thermoledger.model.text import printable
 from thermoledger.model.words import device_label
 
 _UPCOMING_LISTED = 6

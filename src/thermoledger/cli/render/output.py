@@ -12,6 +12,7 @@ import msgspec
 from thermoledger.control.figures import FleetFigures
 from thermoledger.control.figures_json import device_json, fleet_json
 from thermoledger.control.triage import worst_first
+from thermoledger.model.text import printable
 
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7f]+")
 _CSV_DEVICE_COLUMNS = (
@@ -68,11 +69,6 @@ def print_json(value: object) -> None:
 
 def warn(message: str) -> None:
     print(f"note: {printable(message)}", file=sys.stderr)
-
-
-def printable(text: str) -> str:
-    """Names come from logs and exporters, and must not steer the terminal."""
-    return "".join(letter if letter.isprintable() else "?" for letter in text)
 
 
 def _caveats(fleet: FleetFigures) -> Iterator[str]:

@@ -4,7 +4,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from thermoledger.cli.render.output import printable
+from thermoledger.model.text import printable
 from thermoledger.sim.results import BASELINE, Document
 
 _PIPED_WIDTH = 160

@@ -8,10 +8,10 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from thermoledger.cli.render.output import printable
 from thermoledger.control.figures import DeviceFigures, FleetFigures
 from thermoledger.control.triage import level_of, verdict_of, worst_first
 from thermoledger.diagnosis.peers.positions import Gradient
+from thermoledger.model.text import printable
 from thermoledger.model.words import device_label, duration
 
 UNKNOWN = "–"

@@ -12,13 +12,13 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from thermoledger.cli.render.output import printable
 from thermoledger.cli.render.tables import UNKNOWN
 from thermoledger.control import triage
 from thermoledger.ledger.diagnosis.inputs import Setup
 from thermoledger.ledger.ledger import Ledger
 from thermoledger.ledger.queries.status import fleet_status
 from thermoledger.model.errors import ThermoledgerError
+from thermoledger.model.text import printable
 from thermoledger.model.words import duration
 from thermoledger.pages import attention
 from thermoledger.pages.actions import Action
