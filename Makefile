@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 
-.PHONY: run test lint test-gpu test-vllm test-llama-cpp engines bench lock
+.PHONY: run test lint test-gpu test-vllm test-llama-cpp engines bundle bench lock
 
 run: .venv/product
 	@if $(BIN)/thermoledger doctor >/dev/null 2>&1; then $(BIN)/thermoledger serve; else \
@@ -32,6 +32,10 @@ test-llama-cpp:
 # For the gate's transformers tests, which skip without it. Several hundred MB or more.
 engines: .venv/dev
 	$(BIN)/python -m pip install --quiet torch==2.13.0 'transformers>=5,<6'
+
+# An offline installer in dist/: make bundle ARCH=aarch64
+bundle: $(BIN)/uv
+	scripts/build-bundle $(ARCH) $(PYTHONS)
 
 # make bench NAME=report
 bench: .venv/dev

@@ -26,3 +26,22 @@ for module in pkgutil.walk_packages(thermoledger.cli.__path__, "thermoledger.cli
 PYTHON
     echo "installs and runs from $package"
 done
+
+# The offline bundle: install over a first-release layout, refuse a mistake, upgrade, remove.
+version="$(venv/bin/python -c 'import sys; print("%d.%d" % sys.version_info[:2])')"
+tar --extract --file "$(OUT_DIR="$scratch" "$root/scripts/build-bundle" "$(uname -m)" "$version")"
+export THERMOLEDGER_PREFIX="$scratch/opt/thermoledger" THERMOLEDGER_BIN_DIR="$scratch/bin"
+export PYTHON="$scratch/venv/bin/python"
+"$PYTHON" -m venv --without-pip "$THERMOLEDGER_PREFIX"
+installer=("thermoledger-$(uname -m)/install.sh" --unit-dir "$scratch/units")
+"${installer[@]}" --max-clock 2200 >/dev/null
+cp units/thermoledger-guard.service first.service
+if bin/thermoledger install --unit-dir units --warn 99 --critical 50 2>/dev/null; then exit 1; fi
+cmp units/thermoledger-guard.service first.service
+"${installer[@]}" >/dev/null
+grep -q "^ExecStart=$(readlink "$THERMOLEDGER_PREFIX/bin")/python.* --max-clock=2200" \
+    units/thermoledger-guard.service
+bin/thermoledger report log.csv >/dev/null
+bin/thermoledger uninstall --unit-dir units --program >/dev/null
+[ -z "$(find opt bin units -mindepth 1)" ]
+echo "installs, upgrades and removes itself from an offline bundle"

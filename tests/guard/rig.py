@@ -22,6 +22,7 @@ for unit; do :; done
 echo "$*" >> "$units/calls"
 case "$*" in
   *LoadState*) [ -e "$units/$unit" ] && echo loaded || echo not-found ;;
+  *MainPID*) echo 0 ;;
   *ActiveState*) cat "$units/$unit" ;;
   *" stop "*) echo inactive > "$units/$unit" ;;
   *" start "*) echo active > "$units/$unit" ;;

@@ -133,6 +133,7 @@ def test_install_checks_this_machine_and_starts_the_units_and_uninstall_stops_th
     calls = fake_systemctl(tmp_path / "bin", env) / "calls"
     monkeypatch.setenv("PATH", env["PATH"])
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    monkeypatch.setenv("THERMOLEDGER_STATE_DIR", str(rig.state_dir))
     monkeypatch.setattr(units, "is_system", lambda: False)
     words = ["install", "--only=guard", "--start", f"--source={rig.tree.spec}"]
     for mistake in ("--warn=95", "--stop-unit=absent.service"):
@@ -144,7 +145,7 @@ def test_install_checks_this_machine_and_starts_the_units_and_uninstall_stops_th
     assert "default.target" in (tmp_path / "systemd/user" / units.GUARD_UNIT).read_text()
     assert main(["uninstall"]) == 0
     verbs = [line.split()[2] for line in calls.read_text().splitlines()]
-    assert verbs == ["daemon-reload", "enable", "restart", "disable", "daemon-reload"]
+    assert verbs == ["daemon-reload", "enable", "show", "start", "disable", "daemon-reload"]
 
 
 @pytest.mark.parametrize("flag", ["--on-warn=./near.sh", "--warn=nan", "--source=nvlm"])

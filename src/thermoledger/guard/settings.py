@@ -25,7 +25,7 @@ class GuardSettings(RuleSettings, frozen=True):
     on_blind: str | None = None
     on_recover: str | None = None
     stop_units: tuple[str, ...] = ()
-    webhook: str | None = None
+    webhook: str | tuple[str, ...] = ()
     actions: Annotated[tuple[AnyAction | AnyHardware, ...], msgspec.Meta(max_length=64)] = ()
 
     listen: str | None = None
@@ -37,13 +37,18 @@ class GuardSettings(RuleSettings, frozen=True):
         RuleSettings.__post_init__(self)
         for key in COMMAND_KEYS:
             check_command(key, getattr(self, key))
-        check_url("webhook", self.webhook)
+        for url in self.webhooks:
+            check_url("webhook", url)
         check_url("ledger", self.ledger)
         try:
             for unit in self.stop_units:
                 msgspec.convert({"unit": unit}, StopUnit)
         except msgspec.ValidationError:
             raise ValueError(f"`stop_units`: {unit!r} is not a unit's name") from None
+
+    @property
+    def webhooks(self) -> tuple[str, ...]:
+        return (self.webhook,) if isinstance(self.webhook, str) else self.webhook
 
     @property
     def armed(self) -> bool:
@@ -62,8 +67,7 @@ class GuardSettings(RuleSettings, frozen=True):
             for key, rung in COMMAND_KEYS.items()
             if (command := getattr(self, key))
         ]
-        if self.webhook:
-            found.append(Webhook(url=self.webhook))
+        found += [Webhook(url=url) for url in self.webhooks]
         everywhere = [
             action for action in found if isinstance(action, Webhook) and action.on is None
         ]

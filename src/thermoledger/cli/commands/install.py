@@ -9,24 +9,30 @@ import time
 from pathlib import Path
 
 from thermoledger.actuators.actions.command import Command
-from thermoledger.actuators.actions.stop_unit import StopUnit
-from thermoledger.actuators.system.systemctl import systemctl
 from thermoledger.cli.options.guard import add_guard_options, given_flags, guard_settings
 from thermoledger.control.guard.sensors import SensorWatch
+from thermoledger.guard.acting.restore import restore
 from thermoledger.guard.reporting import plan
 from thermoledger.guard.sampler import FIRST_LOCAL_READ_S, Sampler
 from thermoledger.guard.settings import GuardSettings
-from thermoledger.guard.systemd import units
+from thermoledger.guard.systemd import manager, units
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.settings import SettingsFile, default_state_dir
 from thermoledger.model.text import printable
-from thermoledger.net.listen import parse_listen, read_token, write_token
+from thermoledger.net.listen import (
+    READ_TOKEN_VARIABLE,
+    TOKEN_VARIABLE,
+    any_token,
+    is_loopback,
+    parse_listen,
+)
 from thermoledger.sources.registry import open_sources
 
 SYSTEM_STATE_DIR = Path("/var/lib/thermoledger")
 GUARD_ADDRESS = "127.0.0.1:9471"
 SERVER_URL = "http://127.0.0.1:9470"
-START_TIMEOUT_S = 120.0
+# Of the guard's flags, those that `serve` has too.
+SERVER_FLAGS = ("--listen=", "--interval=")
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +40,11 @@ log = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "As root it writes system units, and otherwise the user's own."
     parser.add_argument("--only", choices=("guard", "serve"), help="write just this unit")
+    parser.add_argument(
+        "--upgrade",
+        action="store_true",
+        help="move the installed units to this version, with their flags and any episode",
+    )
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--start", action="store_true", help="also enable and (re)start the units")
     where.add_argument(
@@ -46,45 +57,122 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    file = SettingsFile(args.config)
-    settings = guard_settings(args, file)
-    _check(settings, file)
-    # Units for another folder may be meant for another machine.
-    is_for_here = args.only != "serve" and not args.unit_dir
-    bands = _check_machine(settings, file) if is_for_here else []
-    texts = _unit_texts(args, settings, file)
     folder = args.unit_dir or units.default_unit_dir()
+    before = units.installed(folder)
+    texts = _upgraded_texts(args, before) if args.upgrade else _new_texts(args)
     for name in texts:
-        if os.path.lexists(folder / name) and not units.is_ours(folder / name):
+        if os.path.lexists(folder / name) and name not in before:
             raise ThermoledgerError(
                 f"{folder / name} was not written by thermoledger; move it away"
             )
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, text in texts.items():
-        draft = folder / f".{name}.draft"
-        draft.write_text(text, encoding="utf-8", errors="surrogateescape")
-        draft.replace(folder / name)
+    manager.write_units(folder, texts)
+    for name in texts:
         print(f"Wrote {folder / name}")
-    if units.GUARD_UNIT in texts:
-        print(*bands, *plan.describe(settings), sep="\n")
-    steps = (["daemon-reload"], ["enable", *texts], ["restart", *texts])
-    if args.start:
-        for words in steps:
-            systemctl(*words, timeout_s=START_TIMEOUT_S, user=not units.is_system())
-        print(f"Started {' and '.join(texts)}")
-    elif not args.unit_dir:
-        print("Nothing is running yet. Repeat this with --start, or run:")
-        for words in steps:
+    if args.unit_dir or not texts:
+        return 0
+    if args.start or args.upgrade:
+        _start(folder, texts, before, enable=args.start)
+    else:
+        print("Nothing has changed yet. Repeat this with --start, or run:")
+        for words in (["daemon-reload"], ["enable", *texts], ["restart", *texts]):
             print("  systemctl" if units.is_system() else "  systemctl --user", *words)
+    manager.warn_unless_lingering()
     return 0
 
 
+def _new_texts(args: argparse.Namespace) -> dict[str, str]:
+    file = SettingsFile(args.config)
+    flags = given_flags(args) if args.only == "serve" else []
+    if unused := [flag for flag in flags if not flag.startswith(SERVER_FLAGS)]:
+        name = unused[0].partition("=")[0]
+        raise ThermoledgerError(f"{name} is for the guard, which --only serve leaves out")
+    settings = _checked_settings(args, file)
+    if args.only != "serve":
+        print(*plan.describe(settings), sep="\n")
+    return _unit_texts(args, settings, file)
+
+
+def _upgraded_texts(args: argparse.Namespace, before: dict[str, str]) -> dict[str, str]:
+    """The installed units as this version writes them, where that differs."""
+    if given_flags(args) or args.source or args.state_dir or args.only:
+        raise ThermoledgerError("--upgrade keeps the units' flags; to change them, use --start")
+    system, texts = units.is_system(), {}
+    if text := before.get(units.GUARD_UNIT):
+        flags = [flag for flag in units.flags_of(text) if not flag.startswith("--state-dir=")]
+        upgraded = units.guard_unit(flags, units.state_dir_of(text), system=system)
+        if upgraded != text:
+            parser = argparse.ArgumentParser(prog=units.GUARD_UNIT)
+            add_arguments(parser)
+            kept = parser.parse_args(flags, argparse.Namespace(unit_dir=args.unit_dir))
+            _checked_settings(kept, SettingsFile(kept.config))
+        texts[units.GUARD_UNIT] = upgraded
+    if text := before.get(units.SERVER_UNIT):
+        flags, user = units.flags_of(text), units.user_of(text)
+        texts[units.SERVER_UNIT] = units.server_unit(flags, system=system, user=user)
+    return {name: text for name, text in texts.items() if text != before[name]}
+
+
+def _start(folder: Path, texts: dict[str, str], before: dict[str, str], *, enable: bool) -> None:
+    """Without `enable`, only what runs is restarted. If a unit fails, the old ones go back."""
+    restarted = []
+    try:
+        manager.call("daemon-reload")
+        if enable:
+            manager.call("enable", *texts)
+        for name, text in texts.items():
+            if enable or manager.is_running(name):
+                restarted.append(name)
+                if name == units.GUARD_UNIT and name in before:
+                    _leave_old_state(before[name], text)
+                manager.restart(name, text)
+    except ThermoledgerError as error:
+        old = {name: before[name] for name in texts if name in before}
+        hint = f"{str(error).rstrip('.')}. `journalctl -u 'thermoledger-*'` may say why."
+        if not old:
+            raise ThermoledgerError(hint) from None
+        log.error("%s", hint)
+        manager.write_units(folder, old)
+        manager.call("daemon-reload")
+        for name in filter(old.__contains__, restarted):
+            manager.restart(name, old[name])
+        raise ThermoledgerError("the new units did not start, so the old ones are back") from None
+    if restarted:
+        print(f"Started {' and '.join(restarted)}")
+
+
+def _leave_old_state(old_text: str, new_text: str) -> None:
+    """A guard with another state directory cannot see the old episode, so that one is undone."""
+    try:
+        old_dir = units.state_dir_of(old_text)
+    except ThermoledgerError:  # It was edited by hand, and is being replaced.
+        return
+    if old_dir.resolve() != units.state_dir_of(new_text).resolve():
+        manager.call("stop", units.GUARD_UNIT)
+        restore(old_dir, everything=True)
+
+
+def _checked_settings(args: argparse.Namespace, file: SettingsFile) -> GuardSettings:
+    # Units for another folder may be meant for another machine.
+    is_for_here = not args.unit_dir
+    variables = manager.load_environment() if is_for_here else set()
+    settings = guard_settings(args, file)
+    _check(settings, file)
+    if settings.listen:
+        address = parse_listen(settings.listen, has_token=bool(any_token()))
+        lacks_token = is_for_here and variables.isdisjoint((TOKEN_VARIABLE, READ_TOKEN_VARIABLE))
+        if lacks_token and not is_loopback(address.host):
+            where = units.environment_file()
+            log.warning("A service does not see this shell's token: put it in %s", where)
+    if is_for_here and args.only != "serve":
+        for line in _check_machine(settings, file):
+            print(line)
+    return settings
+
+
 def _check(settings: GuardSettings, file: SettingsFile) -> None:
-    """Refuse now what would otherwise fail out of sight, in the service's log."""
+    """Refuses now what would otherwise fail out of sight, in the service's log."""
     if settings.sources:
         open_sources(settings.sources, file)
-    if settings.listen:
-        parse_listen(settings.listen, has_token=bool(write_token() or read_token()))
     commands = [action for action in settings.rung_actions() if isinstance(action, Command)]
     for program in (program for command in commands for program in command.programs()):
         is_relative = "/" in program and not os.path.isabs(program)
@@ -94,9 +182,7 @@ def _check(settings: GuardSettings, file: SettingsFile) -> None:
 
 def _check_machine(settings: GuardSettings, file: SettingsFile) -> list[str]:
     """The bands in words. A mistake must not replace a unit that works."""
-    for action in settings.rung_actions():
-        if isinstance(action, StopUnit):
-            action.check()
+    settings.check_actions()
     sensors, sampler = SensorWatch(settings), Sampler(open_sources(settings.sources, file), 0)
     try:
         sensors.observe(time.monotonic(), sampler.poll(FIRST_LOCAL_READ_S))
@@ -127,6 +213,8 @@ def _unit_texts(
         if not (settings.ledger or args.only or file.has("serve")):
             flags.append(f"--ledger={SERVER_URL}")
         texts[units.GUARD_UNIT] = units.guard_unit(flags, state_dir.absolute(), system=system)
+    if args.only == "serve":
+        shared += given_flags(args)
     if args.only != "guard":
         # The server needs no privilege. As the user behind sudo, it keeps its ledger where that
         # user's `thermoledger status` looks.

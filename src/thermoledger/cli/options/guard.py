@@ -1,6 +1,7 @@
 """The guard's flags, which `install` also takes and passes on."""
 
 import argparse
+import logging
 from typing import Any
 
 from thermoledger.cli.options.common import add_config, add_sources
@@ -24,7 +25,7 @@ _FLAGS: dict[str, tuple[tuple[str, str, type, str, str], ...]] = {
         ("--on-blind", "on_blind", str, "CMD", "run when there is no usable telemetry"),
         ("--on-recover", "on_recover", str, "CMD", "run once when an episode ends"),
         ("--stop-unit", "stop_units", list, "UNIT", "stop at critical, start again on recovery"),
-        ("--webhook", "webhook", str, "URL", "POST a notice at every rung"),
+        ("--webhook", "webhook", list, "URL", "POST JSON at every rung; repeatable"),
         ("--ceiling", "ceiling_c", float, "C", "govern the clock to keep every sensor under this"),
         ("--max-clock", "max_clock_mhz", int, "MHZ", "a fixed clock cap"),
     ),
@@ -36,6 +37,17 @@ _FLAGS: dict[str, tuple[tuple[str, str, type, str, str], ...]] = {
 }
 _ALL = [flag for group in _FLAGS.values() for flag in group]
 
+log = logging.getLogger(__name__)
+
+
+class _Last(argparse.Action):
+    """Keeps the last value of a flag that takes one, and says so."""
+
+    def __call__(self, _parser: object, args: argparse.Namespace, value: object, *_: Any) -> None:
+        if getattr(args, self.dest) not in (None, value):
+            log.warning("%s takes one value, so only the last is used", self.option_strings[0])
+        setattr(args, self.dest, value)
+
 
 def add_guard_options(parser: argparse.ArgumentParser) -> None:
     add_sources(parser)
@@ -43,7 +55,9 @@ def add_guard_options(parser: argparse.ArgumentParser) -> None:
     for title, flags in _FLAGS.items():
         group = parser.add_argument_group(title)
         for flag, _, kind, metavar, purpose in flags:
-            how: dict[str, Any] = {"action": "append"} if kind is list else {"type": kind}
+            how: dict[str, Any] = (
+                {"action": "append"} if kind is list else {"type": kind, "action": _Last}
+            )
             group.add_argument(flag, metavar=metavar, help=purpose, **how)
 
 
@@ -58,7 +72,7 @@ def given_flags(args: argparse.Namespace) -> list[str]:
     for flag, *_ in _ALL:
         value = _value(args, flag)
         for each in value if isinstance(value, list) else [] if value is None else [value]:
-            words.append(f"{flag}={each:g}" if isinstance(each, float) else f"{flag}={each}")
+            words.append(f"{flag}={each:.15g}" if isinstance(each, float) else f"{flag}={each}")
     return words
 
 

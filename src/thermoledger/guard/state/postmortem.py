@@ -1,5 +1,6 @@
 """After an unclean shutdown: the black box's final minutes, and whether they point to heat."""
 
+import contextlib
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -18,6 +19,7 @@ from thermoledger.sources.files.black_box import Entry
 FINAL_S = 300.0
 DECISIVE_S = 60.0
 LINE_S = 30.0
+HANDOVER_FILE = Path("guard", "handover")
 
 # Heading, channel family, and how a line sums up its readings.
 _COLUMNS = (
@@ -42,6 +44,21 @@ class _Moment:
     entry: Entry
 
 
+def note_handover(state_dir: Path) -> None:
+    """Records that the running guard is about to be killed on purpose, as for an upgrade."""
+    with contextlib.suppress(OSError):
+        newest = black_box.segments(state_dir / black_box.FOLDER)[-1:]
+        if entry := next(black_box.read_entries(newest), None):
+            (state_dir / HANDOVER_FILE).write_text(entry.header.run_id)
+
+
+def _was_handed_over(state_dir: Path, run_id: str) -> bool:
+    try:
+        return (state_dir / HANDOVER_FILE).read_bytes() == run_id.encode()
+    except OSError:
+        return False
+
+
 def examine(state_dir: Path, settings: GuardSettings) -> PostMortem | None:
     """None if the last run ended cleanly, or if there was none."""
     final: deque[tuple[float, Entry]] = deque()
@@ -58,6 +75,8 @@ def examine(state_dir: Path, settings: GuardSettings) -> PostMortem | None:
     assert last.row
     moments = [_Moment(end_s - monotonic_s, entry) for monotonic_s, entry in final]
     rebooted = last.header.boot_id != boot_id()
+    if not rebooted and _was_handed_over(state_dir, last.header.run_id):
+        return None
     what = "the machine went down" if rebooted else "the guard died, but the machine stayed up"
     polls = [(-m.before_end_s, m.entry.readings()) for m in moments if m.before_end_s <= DECISIVE_S]
     verdict, numbers = likely_cause(polls, SensorWatch(settings, last.header.interval_s))

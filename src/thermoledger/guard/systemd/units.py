@@ -1,4 +1,4 @@
-"""The text of the systemd units."""
+"""The text of the systemd units: writing it, and reading back what was written."""
 
 import os
 import re
@@ -6,11 +6,16 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from thermoledger.model.errors import ThermoledgerError
+
 GUARD_UNIT = "thermoledger-guard.service"
 SERVER_UNIT = "thermoledger-serve.service"
 MARK = "# Written by `thermoledger install`. Change it with a drop-in: `systemctl edit UNIT`."
 # Where systemd looks for the programs that actions name.
 SERVICE_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+_WORD = re.compile(r'"((?:[^"\\]|\\.)*)"|(\S+)')
+_ESCAPE = re.compile(r"\\x([0-9a-f]{2})|\\(.)|%(%)|\$(\$)")
 
 _GUARD = """{mark}
 [Unit]
@@ -21,6 +26,7 @@ StartLimitIntervalSec=0
 [Service]
 Type=notify
 ExecStart={start}
+ExecReload=/bin/kill -HUP $MAINPID
 # After a crash: fans, clocks and limits go back, and the restart takes up the episode.
 ExecStopPost={restore}
 EnvironmentFile=-%E/thermoledger/environment
@@ -29,6 +35,7 @@ Restart=always
 RestartSec=2
 # The guard is told to stop first, so that it can undo its actions.
 KillMode=mixed
+TimeoutStopSec=120
 {priority}
 [Install]
 WantedBy={target}
@@ -60,9 +67,56 @@ def is_system() -> bool:
 
 
 def default_unit_dir() -> Path:
+    return _settings_dir() / ("systemd/system" if is_system() else "systemd/user")
+
+
+def environment_file() -> Path:
+    return _settings_dir() / "thermoledger/environment"
+
+
+def _settings_dir() -> Path:
+    """What systemd calls %E."""
     if is_system():
-        return Path("/etc/systemd/system")
-    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "systemd/user"
+        return Path("/etc")
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+
+
+def installed(folder: Path) -> dict[str, str]:
+    """The text of each unit in this folder that `install` wrote."""
+    return {
+        name: (folder / name).read_text(encoding="utf-8", errors="surrogateescape")
+        for name in (GUARD_UNIT, SERVER_UNIT)
+        if is_ours(folder / name)
+    }
+
+
+def flags_of(text: str) -> list[str]:
+    """The flags that a unit of this or an earlier release gives its command."""
+    line = _setting(text, "ExecStart") or ""
+    words = [_ESCAPE.sub(_unescaped, quoted or bare) for quoted, bare in _WORD.findall(line)]
+    if words[1:4] != ["-P", "-m", "thermoledger"]:
+        raise ThermoledgerError("a unit's ExecStart was changed by hand; give `install` its flags")
+    return words[5:]
+
+
+def state_dir_of(guard_text: str) -> Path:
+    for flag in flags_of(guard_text):
+        if flag.startswith("--state-dir="):
+            return Path(flag.partition("=")[2])
+    raise ThermoledgerError(f"{GUARD_UNIT} names no state directory")
+
+
+def user_of(text: str) -> str | None:
+    return _setting(text, "User")
+
+
+def _setting(text: str, key: str) -> str | None:
+    found = re.search(rf"^{key}=(.*)$", text, re.MULTILINE)
+    return found[1] if found else None
+
+
+def _unescaped(found: re.Match[str]) -> str:
+    return chr(int(found[1], 16)) if found[1] else found[2] or found[3] or found[4]
 
 
 def is_ours(path: Path) -> bool:
