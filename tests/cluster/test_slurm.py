@@ -90,7 +90,7 @@ def test_it_starts_as_a_dry_run(slurm, tmp_path, capsys):
     assert cluster(tmp_path) == 0
     shown = capsys.readouterr().out
     assert "No node is marked." in shown
-    assert "Dry run: Slurm drain put on n1 (missing). GPU 1" in shown
+    assert "Dry run: Slurm drain put on n1 (missing). n1/gpu1" in shown
 
 
 def test_marks_are_lifted_after_the_server_and_its_ledger_are_lost(slurm, tmp_path, capsys):

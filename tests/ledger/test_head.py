@@ -1,11 +1,17 @@
 """The head gives the offline query's figures, whatever happens around it."""
 
+import csv
 import math
+from collections import defaultdict
+from datetime import datetime
 
 import msgspec
 import numpy as np
 import pytest
 
+from tests.support.components import real_data
+from tests.support.exporter import dcgm_labels, serving
+from thermoledger import api
 from thermoledger.ledger.head.checkpoint_file import CHECKPOINT_FILE
 from thermoledger.ledger.head.head import Head
 from thermoledger.ledger.ledger import open_ledger
@@ -17,6 +23,8 @@ from thermoledger.live.totals import COUNTED
 from thermoledger.model.devices import gpu_device, host_device
 from thermoledger.model.readings import Reading
 from thermoledger.model.series import Series, Track
+from thermoledger.model.settings import SettingsFile
+from thermoledger.sources.registry import open_sources
 
 START_S = 1_790_002_500.0  # five minutes before an hour ends
 GPUS = [gpu_device(uuid=f"GPU-{n}", host="node-1", index=n) for n in range(2)]
@@ -225,6 +233,7 @@ def test_channels_stamped_a_millisecond_apart_are_all_present(tmp_path):
     figures = server.head.figures("GPU-0", START_S + 1)
     assert figures.now == {"die": 86.0, "power_w": 300.0}
     assert not figures.assessed
+    assert figures.period.sensors == device_status(server.ledger, "GPU-0", START_S).period.sensors
     assert server.head.columns(START_S + 1).present("die").tolist() == [86.0]
 
 
@@ -246,3 +255,45 @@ def test_the_present_follows_a_clock_that_steps_back(tmp_path):
     server.read(GPUS[0], START_S - 2999, die=95.0)
     server.step(START_S - 2998)
     assert server.head.figures("GPU-0", server.now_s).now == {"die": 95.0}
+
+
+def test_a_real_log_replayed_through_an_exporter_gives_the_files_figures(tmp_path):
+    path = real_data("nvidia-smi-csv/h100x8-training-33min.csv")
+    by_gpu = defaultdict(list)
+    with path.open() as file:
+        for stamp, index, die_c, _, power, *_ in list(csv.reader(file, skipinitialspace=True))[1:]:
+            time_s = datetime.strptime(stamp, "%Y/%m/%d %H:%M:%S.%f").timestamp()
+            by_gpu[int(index)].append((round(1000 * time_s), die_c, power.split()[0]))
+
+    def page(_):
+        return "".join(
+            f"DCGM_FI_DEV_{name}{{{dcgm_labels('node-1', index)}}} {value} {time_ms}\n"
+            for index, (time_ms, *values) in enumerate(rows)
+            for name, value in zip(("GPU_TEMP", "POWER_USAGE"), values, strict=True)
+        )
+
+    server = Server(tmp_path, by_gpu[0][0][0] / 1000, thresholds={"die": 55})
+    with serving(page) as url:
+        (source,) = open_sources([f"scrape:{url}"], SettingsFile())
+        for number, rows in enumerate(zip(*by_gpu.values(), strict=True)):
+            now_s = rows[-1][0] / 1000 + 0.1
+            server.recorder.record(source.name, source.read(now_s), 1.0)
+            if number % 10 == 0:
+                server.step(now_s)
+            if number % 600 == 0:
+                server.recorder.fold()
+    wanted = {gpu["index"]: gpu for gpu in api.report(path, threshold_c=55)["devices"]}
+    assert max(gpu["debt_minutes"] for gpu in wanted.values()) > 10
+    server.step(now_s + 2)
+    for counted in (False, True):
+        served = server.head.all_figures(server.now_s)
+        assert len(served) == 8
+        for gpu in served:
+            file = msgspec.convert(wanted[gpu.device.index], type(gpu.period))
+            got, right = flat(gpu.period, counted=counted), flat(file, counted=counted)
+            assert {n: (got[n], v) for n, v in right.items() if not agree(got[n], v)} == {}
+        # Cycles are counted with each new anchor.
+        for _ in range(2):
+            server.step(server.now_s + 2)
+            server.head.anchor_routine()
+        server.step(server.now_s + 1)

@@ -1,14 +1,8 @@
 """The real server's figures and verdicts follow its readings."""
 
-import csv
 import time
-from collections import defaultdict
-from datetime import datetime
 
-import pytest
-
-from tests.support.components import real_data
-from tests.support.exporter import dcgm_labels, dcgm_text, serving
+from tests.support.exporter import dcgm_text, serving
 from tests.support.processes import eventually
 from tests.support.server import serving_ledger
 from thermoledger import api
@@ -64,43 +58,3 @@ def test_status_of_a_large_fleet_comes_from_the_checkpoint_and_the_journal(tmp_p
         for name in ("id", "now", "debt_minutes", "covered_s"):
             assert ours[name] == theirs[name]
     assert quick["devices"][0]["verdict"]["level"] == "critical"
-
-
-def test_a_real_log_replayed_through_an_exporter_gives_the_files_figures(tmp_path):
-    path = real_data("nvidia-smi-csv/h100x8-training-33min.csv")
-    by_gpu = defaultdict(list)
-    with path.open() as file:
-        for stamp, index, die_c, _, power, *_ in list(csv.reader(file, skipinitialspace=True))[1:]:
-            time_s = datetime.strptime(stamp, "%Y/%m/%d %H:%M:%S.%f").timestamp()
-            by_gpu[int(index)].append((round(1000 * time_s), die_c, power.split()[0]))
-    shift_ms = 1000 * (int(time.time()) - by_gpu[0][-1][0] // 1000 - 5)
-    pages = [
-        "".join(
-            f"DCGM_FI_DEV_{name}{{{dcgm_labels('node-1', index)}}} {value} {time_ms + shift_ms}\n"
-            for index, (time_ms, *values) in enumerate(rows)
-            for name, value in zip(("GPU_TEMP", "POWER_USAGE"), values, strict=True)
-        )
-        for rows in zip(*by_gpu.values(), strict=True)
-    ]
-    wanted = {gpu["index"]: gpu for gpu in api.report(path, threshold_c=55)["devices"]}
-
-    def agrees():
-        served = gpus(server)
-        assert len(served) == 8
-        for gpu in served:
-            file = wanted[gpu["index"]]
-            for name in ("debt_minutes", "covered_s", "gap_s"):
-                assert gpu[name] == pytest.approx(file[name], abs=1e-5)
-            # The server keeps one power value a second.
-            assert gpu["energy_wh"] == pytest.approx(file["energy_wh"], rel=1e-3)
-            die, files_die = gpu["sensors"]["die"], file["sensors"]["die"].copy()
-            assert die.pop("cycles_by_range_k") == files_die.pop("cycles_by_range_k")
-            assert die == pytest.approx(files_die, rel=1e-5)
-        return True
-
-    with serving(lambda _: pages.pop(0) if len(pages) > 1 else pages[0]) as url:
-        words = "--source", f"scrape:{url}", "--interval", "0.01", "--threshold", "55"
-        with serving_ledger(tmp_path, *words) as server:
-            eventually(lambda: len(pages) == 1, timeout_s=240)
-            eventually(agrees, ignoring=(AssertionError,))
-    assert max(gpu["debt_minutes"] for gpu in wanted.values()) > 1

@@ -1,5 +1,7 @@
 """A summary as the figures that users and programs see. None is unknown."""
 
+from collections.abc import Mapping
+
 import msgspec
 
 from thermoledger.history.periods import Period
@@ -84,6 +86,31 @@ def period_figures(period: Period, thresholds: Thresholds) -> PeriodFigures:
         power_throttle_s=_rounded(_accumulated(summary, channels.POWER_THROTTLE_S)),
         errors=_errors(summary),
         sensors=sensors,
+    )
+
+
+def lone_reading_figures(values: Mapping[str, float], thresholds: Thresholds) -> PeriodFigures:
+    """What `period_figures` gives for a single reading, many times quicker."""
+    names = (name for name in values if channels.kind(name) == "temperature")
+    return PeriodFigures(
+        sensors={
+            name: SensorFigures(
+                peak_c=values[name],
+                low_c=values[name],
+                mean_c=values[name],
+                threshold_c=thresholds.of(name),
+                covered_s=0.0,
+                minutes_above=None,
+                degree_minutes=None,
+                wear_hours=None,
+                crossings=0,
+                cycles=0.0,
+                cycles_by_range_k={},
+                reference_cycles=0.0,
+                package_reference_cycles=0.0,
+            )
+            for name in sorted(names, key=channels.order)
+        }
     )
 
 

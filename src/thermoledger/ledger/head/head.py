@@ -9,7 +9,7 @@ import numpy as np
 
 from thermoledger.control.figures import DeviceFigures, Present
 from thermoledger.diagnosis.fleet import DeviceDiagnosis
-from thermoledger.history.figures import PeriodFigures, period_figures
+from thermoledger.history.figures import PeriodFigures, lone_reading_figures, period_figures
 from thermoledger.history.periods import Period
 from thermoledger.history.summary import Summary
 from thermoledger.ledger.head import checkpoint_file
@@ -58,6 +58,7 @@ class Head:
         )
         self._figures = figure_columns(self._window)
         self._forgotten: frozenset[int] = frozenset()
+        self._stored_count = 0  # the first rows: devices that the ledger had at the start
 
     @property
     def devices(self) -> list[Device]:
@@ -88,6 +89,7 @@ class Head:
             rows = np.array([latest.rows[each.device.id] for each in known], np.intp)
             agrees = latest.seen["first_ms"][rows] == stored_ms[:, 0]
             agrees &= (latest.seen["last_ms"][rows] >= stored_ms[:, 1]) & (not missed_rows)
+            self._stored_count = len(latest.devices)
             self._window.include(len(latest.devices))
             self._window.distrust(np.setdiff1d(np.arange(len(latest.devices)), rows[agrees]))
 
@@ -213,8 +215,12 @@ class Head:
     def _record(
         self, device: Device, present: Present, window: PeriodFigures, life: PeriodFigures | None
     ) -> DeviceFigures:
+        """Until its first step, a device that is new to the ledger shows its latest reading."""
         diagnosis = self.diagnosis.get(device.id)
         assessed = life is not None and (diagnosis is not None or device.kind != "gpu")
+        is_new = self._latest.rows[device.id] >= self._stored_count
+        if is_new and not (life and life.sensors):
+            window = life = lone_reading_figures(present.now, self._ledger.thresholds)
         return DeviceFigures(device, window, present, life, diagnosis, assessed)
 
     def _lost(self) -> Array:
