@@ -1,39 +1,37 @@
 # Every server of a ledger reports the whole fleet, so device rules take the maximum over servers.
 groups:
-  - name: thermoledger-devices
-    rules:
-      - alert: ThermoledgerDebtHigh
-        expr: max by (id, host) (thermoledger_debt_minutes) > 240
-        for: 15m
-        labels: {severity: warning}
-        annotations:
-          summary: '{{ $labels.id }} on {{ $labels.host }} has {{ $value | printf "%.0f" }} minutes of thermal debt'
-      - alert: ThermoledgerThrottling
-        expr: max by (id, host) (thermoledger_thermal_throttle_seconds) > 600
-        for: 5m
-        labels: {severity: warning}
-        annotations:
-          summary: '{{ $labels.id }} on {{ $labels.host }} was throttled for heat for {{ $value | humanizeDuration }} within the window'
-
-  # Leave this group out if the server sends findings itself, through [alertmanager].
-  - name: thermoledger-findings
+  # Leave this group out if the server sends alerts itself, through [alertmanager].
+  # Debt alone raises none: some cards run hot by design.
+  - name: thermoledger-incidents
     rules:
       - alert: ThermoledgerFinding
-        expr: max by (id, host, kind, cause) (thermoledger_findings{severity="critical"})
+        expr: >-
+          max by (incident, place, id, host, scope, kind, cause)
+          (thermoledger_incident{severity="critical", state="open"})
         for: 2m
         labels: {severity: critical}
-        annotations: &finding
-          summary: '{{ $labels.id }} on {{ $labels.host }}: {{ $labels.kind }} ({{ $labels.cause }})'
+        annotations: &incident
+          summary: '{{ $labels.place }}: {{ $labels.kind }} ({{ $labels.cause }})'
       - alert: ThermoledgerFinding
-        expr: max by (id, host, kind, cause) (thermoledger_findings{severity="warning"})
+        expr: >-
+          max by (incident, place, id, host, scope, kind, cause)
+          (thermoledger_incident{severity="warning", state="open"})
         for: 15m
         labels: {severity: warning}
-        annotations: *finding
+        annotations: *incident
       - alert: ThermoledgerFinding
-        expr: max by (id, host, kind, cause) (thermoledger_findings{severity="info"})
+        expr: >-
+          max by (incident, place, id, host, scope, kind, cause)
+          (thermoledger_incident{severity="info", state="open"})
         for: 15m
         labels: {severity: info}
-        annotations: *finding
+        annotations: *incident
+      - alert: ThermoledgerCritical
+        expr: max by (id, host) (thermoledger_critical)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.id }} on {{ $labels.host }} is throttling for heat or is past a limit'
 
   - name: thermoledger-guards
     rules:

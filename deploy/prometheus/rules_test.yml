@@ -3,62 +3,50 @@ rule_files: [rules.yml]
 evaluation_interval: 1m
 
 tests:
-  - name: two servers give one alert, and a GPU at the limit none
+  - name: two servers give one alert, and a brief spike none
     interval: 1m
     input_series:
-      - series: 'thermoledger_debt_minutes{id="a",host="n1",instance="s1"}'
-        values: 300x20 100x20
-      - series: 'thermoledger_debt_minutes{id="a",host="n1",instance="s2"}'
-        values: 299x20 100x20
-      - series: 'thermoledger_debt_minutes{id="b",host="n1"}'
-        values: 240x40
+      - series: 'thermoledger_critical{id="a",host="n1",instance="s1"}'
+        values: 1x10 stale
+      - series: 'thermoledger_critical{id="a",host="n1",instance="s2"}'
+        values: 1x10 stale
+      - series: 'thermoledger_critical{id="b",host="n1"}'
+        values: _ 1 stale
     alert_rule_test:
-      - {eval_time: 14m, alertname: ThermoledgerDebtHigh, exp_alerts: []}
-      - eval_time: 15m
-        alertname: ThermoledgerDebtHigh
+      - eval_time: 3m
+        alertname: ThermoledgerCritical
         exp_alerts:
-          - exp_labels: {id: a, host: n1, severity: warning}
-            exp_annotations: {summary: 'a on n1 has 300 minutes of thermal debt'}
-      - {eval_time: 22m, alertname: ThermoledgerDebtHigh, exp_alerts: []}
+          - exp_labels: {id: a, host: n1, severity: critical}
+            exp_annotations: {summary: 'a on n1 is throttling for heat or is past a limit'}
+      - {eval_time: 12m, alertname: ThermoledgerCritical, exp_alerts: []}
 
-  - name: brief throttling is no alert
+  - name: open incidents fire by severity, and resolve
     interval: 1m
     input_series:
-      - series: 'thermoledger_thermal_throttle_seconds{id="a",host="n1"}'
-        values: 30x10 900x10
-    alert_rule_test:
-      - {eval_time: 10m, alertname: ThermoledgerThrottling, exp_alerts: []}
-      - eval_time: 17m
-        alertname: ThermoledgerThrottling
-        exp_alerts:
-          - exp_labels: {id: a, host: n1, severity: warning}
-            exp_annotations: {summary: 'a on n1 was throttled for heat for 15m 0s within the window'}
-
-  - name: findings fire by severity, and resolve
-    interval: 1m
-    input_series:
-      - series: 'thermoledger_findings{id="a",host="n1",kind="missing",cause="device",severity="critical"}'
+      - series: 'thermoledger_incident{incident="1",place="n1/gpu0",id="a",host="n1",kind="missing",cause="device",severity="critical",state="open"}'
         values: 1x20 stale
-      - series: 'thermoledger_findings{id="a",host="n1",kind="hot_peer",cause="device",severity="warning"}'
+      - series: 'thermoledger_incident{incident="2",place="loop A",scope="loop",kind="zone_drift",cause="inlet",severity="warning",state="open"}'
         values: 1x20 stale
-      - series: 'thermoledger_findings{id="a",host="n1",kind="maintenance_due",cause="dust",severity="info"}'
+      - series: 'thermoledger_incident{incident="3",place="n2",scope="host",host="n2",kind="fatigue_budget",cause="pace",severity="info",state="open"}'
+        values: 1x20 stale
+      - series: 'thermoledger_incident{incident="4",place="n3",scope="host",host="n3",kind="missing",cause="host",severity="critical",state="silenced"}'
         values: 1x20 stale
     alert_rule_test:
       - {eval_time: 1m, alertname: ThermoledgerFinding, exp_alerts: []}
       - eval_time: 2m
         alertname: ThermoledgerFinding
         exp_alerts:
-          - exp_labels: {id: a, host: n1, kind: missing, cause: device, severity: critical}
-            exp_annotations: {summary: 'a on n1: missing (device)'}
+          - &missing
+            exp_labels: {incident: "1", place: n1/gpu0, id: a, host: n1, kind: missing, cause: device, severity: critical}
+            exp_annotations: {summary: 'n1/gpu0: missing (device)'}
       - eval_time: 15m
         alertname: ThermoledgerFinding
         exp_alerts:
-          - exp_labels: {id: a, host: n1, kind: missing, cause: device, severity: critical}
-            exp_annotations: {summary: 'a on n1: missing (device)'}
-          - exp_labels: {id: a, host: n1, kind: hot_peer, cause: device, severity: warning}
-            exp_annotations: {summary: 'a on n1: hot_peer (device)'}
-          - exp_labels: {id: a, host: n1, kind: maintenance_due, cause: dust, severity: info}
-            exp_annotations: {summary: 'a on n1: maintenance_due (dust)'}
+          - *missing
+          - exp_labels: {incident: "2", place: loop A, scope: loop, kind: zone_drift, cause: inlet, severity: warning}
+            exp_annotations: {summary: 'loop A: zone_drift (inlet)'}
+          - exp_labels: {incident: "3", place: n2, scope: host, host: n2, kind: fatigue_budget, cause: pace, severity: info}
+            exp_annotations: {summary: 'n2: fatigue_budget (pace)'}
       - {eval_time: 22m, alertname: ThermoledgerFinding, exp_alerts: []}
 
   - name: a guard climbs its rungs

@@ -103,7 +103,7 @@ def test_the_rules_and_the_server_agree_on_each_findings_severity():
         severities = [
             rule["labels"]["severity"]
             for rule in rules()
-            if (found := re.search(r'findings\{severity="(.*)"', rule["expr"]))
+            if (found := re.search(r'incident\{severity="(\w+)"', rule["expr"]))
             and found[1] == row.severity
         ]
         assert severities == [row.severity]

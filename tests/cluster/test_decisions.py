@@ -6,7 +6,9 @@ from tests.cluster.rig import gpu
 from thermoledger.control.cluster.alerts import Notices, alerts_of
 from thermoledger.control.cluster.balancer_weights import lowered_weights
 from thermoledger.control.cluster.marks import OVERRULED_S, Node, Planner, gpus_by_node
+from thermoledger.control.incidents.decisions import incidents_of
 from thermoledger.control.placement.heat import DeviceHeat
+from thermoledger.control.triage import is_alarming
 from thermoledger.diagnosis.kinds import KINDS
 
 NOBODY = frozenset()
@@ -148,10 +150,12 @@ def test_a_weight_near_full_does_not_flicker():
 
 
 def test_an_alerts_end_is_sent_until_it_is_delivered_or_has_lapsed():
-    firing = alerts_of([gpu("n1", 0, "hot_peer", "hot_peer", "missing")], ["hot_peer"], {"a": "b"})
+    firing = alerts_of(
+        incidents_of([gpu("n1", 0, "hot_peer", "fabric_drift")]), [], ["hot_peer"], {"a": "b"}
+    )
     notices = Notices(900)
     (alert,) = notices.due(firing, 0)
-    assert alert["annotations"]["description"] == "hot_peer! hot_peer!"
+    assert alert["annotations"]["description"] == "hot_peer!"
     assert (alert["labels"]["a"], alert["endsAt"][11:19]) == ("b", "00:15:00")
     notices.delivered(firing)
     for now_s in (60, 120):
@@ -162,15 +166,16 @@ def test_an_alerts_end_is_sent_until_it_is_delivered_or_has_lapsed():
         )
     notices.delivered({})
     assert notices.due({}, 180) == []
-    notices.due(alerts_of([gpu(None, 0, "missing")], KINDS, {}), 200)
+    notices.due(alerts_of(incidents_of([gpu(None, 0, "missing")]), [], KINDS, {}), 200)
     assert notices.due({}, 1100) == []
 
 
 def test_a_critical_verdict_is_an_alert_in_its_own_words():
     hot = gpu("n1")
     hot.present.now = {"die": 88}  # as some cards run by design
-    assert alerts_of([hot], KINDS, {}) == {}
+    assert not is_alarming(hot)
     hot.present.now = {"die": 98}
-    ((labels, annotations),) = alerts_of([hot], KINDS, {}).items()
+    assert is_alarming(hot)
+    ((labels, annotations),) = alerts_of([], [hot], KINDS, {}).items()
     assert dict(labels)["alertname"] == "ThermoledgerCritical"
     assert annotations["description"].startswith("Its die is at 98 °C now")

@@ -73,7 +73,7 @@ def test_status_diagnoses_from_days_whose_readings_have_expired(run, state_dir):
         assert not history.readings(START_S, START_S + DAY_S).tracks
     assert flagged(by_id(run("status", "--json", "--at", "last"))) == FOUND
     text = run("status", "--at", "last")
-    assert "r1-node1/gpu0: cooling_drift" in text
+    assert "r1-node1/gpu0: cooling drift" in text
     assert "K from bottom to top" in text
 
 

@@ -17,6 +17,7 @@ COMMANDS = {
     "report": "analyse logs without storing them",
     "import": "add logs to the ledger",
     "status": "show the ledger, worst device first",
+    "incidents": "list what needs doing; acknowledge, silence or reopen one",
     "explain": "say why one device runs hot",
     "maintenance": "list the jobs that are due, or record or void one",
     "serve": "sample sensors; serve the dashboard, the API and metrics",

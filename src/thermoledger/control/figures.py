@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
+from thermoledger.control.incidents.incident import Incident
 from thermoledger.diagnosis.findings import Finding
 from thermoledger.diagnosis.fleet import DeviceDiagnosis
 from thermoledger.diagnosis.links.fabric import Relation
@@ -67,3 +68,4 @@ class FleetFigures(msgspec.Struct, kw_only=True):
     gradients: list[Gradient] = []
     fabric: list[Relation] = []
     due: list[Due] = []
+    incidents: list[Incident] = []  # ranked

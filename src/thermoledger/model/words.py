@@ -20,6 +20,10 @@ def slot_name(host: str, index: int) -> str:
     return f"{host}/gpu{index}"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def duration(seconds: float) -> str:
     for unit, unit_s, from_s in _UNITS:
         if seconds >= from_s:

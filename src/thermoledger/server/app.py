@@ -23,6 +23,7 @@ from thermoledger.server.features import FEATURES
 from thermoledger.server.responses import json_response
 from thermoledger.server.settings import ServeSettings
 from thermoledger.server.state.fleet import Fleet
+from thermoledger.server.state.incidents import Incidents
 from thermoledger.server.state.upkeep import save_if_possible
 from thermoledger.sources.base import Source
 from thermoledger.store.database import StoreError
@@ -49,7 +50,8 @@ def new_context(
     else:
         recorder = Recorder(ledger)
     sampler = Sampler(sources, recorder, settings)
-    return Context(file, ledger, recorder, sampler, Fleet(ledger, recorder, state_dir))
+    fleet = Fleet(ledger, recorder, state_dir)
+    return Context(file, ledger, recorder, sampler, fleet, Incidents(ledger, fleet))
 
 
 def new_app(context: Context, tokens: Tokens) -> FastAPI:

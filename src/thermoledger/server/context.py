@@ -10,6 +10,7 @@ from thermoledger.model.settings import SettingsFile
 from thermoledger.server.collection.sampling import Sampler
 from thermoledger.server.jobs import Jobs
 from thermoledger.server.state.fleet import Fleet
+from thermoledger.server.state.incidents import Incidents
 
 
 @dataclass
@@ -19,6 +20,7 @@ class Context:
     recorder: Recorder
     sampler: Sampler
     fleet: Fleet
+    incidents: Incidents
     jobs: Jobs = field(default_factory=Jobs)
     # Each is called for every GET /metrics, and gives the text of some families.
     metrics: list[Callable[[], Iterable[str]]] = field(default_factory=list)

@@ -3,8 +3,16 @@
 from thermoledger.server.actions import alerting, marking
 from thermoledger.server.collection import discovery
 from thermoledger.server.dashboard import routes as dashboard
-from thermoledger.server.routes import devices, diagnosis, events, health, metrics, placement
-from thermoledger.server.state import peers, upkeep
+from thermoledger.server.routes import (
+    devices,
+    diagnosis,
+    events,
+    health,
+    incidents,
+    metrics,
+    placement,
+)
+from thermoledger.server.state import peers, upkeep, workloads
 
 FEATURES = (
     upkeep.install,
@@ -14,6 +22,8 @@ FEATURES = (
     events.install,
     placement.install,
     diagnosis.install,
+    incidents.install,
+    workloads.install,
     discovery.install,
     alerting.install,
     marking.install,

@@ -3,24 +3,19 @@
 import argparse
 import hashlib
 import json
-import re
-import time
 from collections.abc import Iterator
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime
 from pathlib import Path
 
+from thermoledger.cli.options.times import chosen_span
 from thermoledger.cli.render.output import warn
 from thermoledger.cli.render.progress import Progress
-from thermoledger.logs.dates import parse_time
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.series import Series
 from thermoledger.model.settings import SettingsFile
 
 PREFIX = "prometheus:"
-DEFAULT_SPAN_S = 30 * 86_400
-MAX_SPAN_S = 3660 * 86_400
 BOOKMARK_FORMAT = 1
-_UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,7 +41,7 @@ def read_series(
     from thermoledger.sources.prometheus.history import DAY_S, read_history
 
     url = word.removeprefix(PREFIX)
-    start_s, end_s = _span(args.since, args.until, args.timezone)
+    start_s, end_s = chosen_span(args.since, args.until, args.timezone)
     bookmark = _Bookmark(state_dir, redact(url), settings, start_s)
     resume_s = bookmark.resume_s(end_s)
     if resume_s > start_s:
@@ -67,23 +62,6 @@ def read_series(
             f"{redact(url)} has no GPU readings from {_date(start_s)} to {_date(end_s)}; "
             "check --since, --until and [sources] prometheus_selector"
         )
-
-
-def _span(since: str | None, until: str | None, zone: tzinfo | None) -> tuple[float, float]:
-    now_s = time.time()
-    end_s = now_s if until is None else min(now_s, _time_s(until, now_s, zone))
-    start_s = end_s - DEFAULT_SPAN_S if since is None else _time_s(since, now_s, zone)
-    if start_s >= end_s:
-        raise ThermoledgerError("--since must be in the past, and before --until")
-    if end_s - start_s > MAX_SPAN_S:
-        raise ThermoledgerError("--since may be ten years before --until at most")
-    return max(0.0, start_s), end_s
-
-
-def _time_s(text: str, now_s: float, zone: tzinfo | None) -> float:
-    if age := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?)([smhdw])", text.strip()):
-        return max(0.0, now_s - float(age[1]) * _UNITS_S[age[2]])
-    return parse_time(text, zone)
 
 
 def _date(time_s: float) -> str:

@@ -1,4 +1,4 @@
-"""Figures for people: one table, worst device first."""
+"""Figures for people: the incidents, then one table, worst device first."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -8,8 +8,10 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from thermoledger.cli.render.incidents import incident_count, incident_lines
 from thermoledger.control.figures import DeviceFigures, FleetFigures
 from thermoledger.control.triage import level_of, verdict_of, worst_first
+from thermoledger.diagnosis.kinds import FINDING_KINDS
 from thermoledger.diagnosis.peers.positions import Gradient
 from thermoledger.model.text import printable
 from thermoledger.model.words import device_label, duration
@@ -18,6 +20,7 @@ UNKNOWN = "–"
 _PIPED_WIDTH = 160
 _NARROW_WIDTH = 120
 _GRADIENTS_SHOWN = 3
+_INCIDENTS_SHOWN = 20
 # A header, the sensor's figure under it, and its decimals.
 _SENSOR_COLUMNS = (
     ("Peak\n°C", "peak_c", 0),
@@ -47,6 +50,12 @@ def fleet_view(fleet: FleetFigures, width: int) -> RenderableType:
     if fleet.at_s is not None and fleet.window_s:
         until = datetime.fromtimestamp(fleet.at_s).astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
         parts.append(Text(f"The {fleet.window_s / 3600:g} h up to {until}, worst first"))
+    if shown := fleet.incidents[:_INCIDENTS_SHOWN]:
+        parts.append(Text(incident_count(fleet.incidents), "bold"))
+        for line in incident_lines(shown, dated=fleet.at_s is not None):
+            parts.append(Text(line, "" if line.startswith(" ") else "bold"))
+        more = len(fleet.incidents) - len(shown)
+        parts.append(Text(f"and {more:,} more, which --json lists\n" if more else ""))
     if rows:
         parts.append(_table(rows, width))
     parts += [line for device in everything for line in _remarks(device)]
@@ -99,7 +108,8 @@ def _rows(figures: DeviceFigures) -> Iterator[dict[str, str]]:
 def _remarks(figures: DeviceFigures) -> Iterator[Text]:
     period, label, remarks = figures.period, printable(device_label(figures.device)), []
     verdict = verdict_of(figures)
-    if verdict.level in ("critical", "unknown"):
+    is_in_incident = any(FINDING_KINDS[f.kind].severity == "critical" for f in figures.findings)
+    if verdict.level in ("critical", "unknown") and not is_in_incident:
         yield Text.assemble((f"{label}: {verdict.level}. ", "bold"), printable(verdict.reason))
     elif period.thermal_throttle_s:
         remarks.append(f"throttled for heat for {duration(period.thermal_throttle_s)}")
@@ -110,12 +120,6 @@ def _remarks(figures: DeviceFigures) -> Iterator[Text]:
         remarks.append(f"{duration(period.gap_s)} of gaps, counted in no figure")
     if remarks:
         yield Text(f"{label}: {'; '.join(remarks)}")
-    for finding in figures.findings:
-        if finding.kind != "maintenance_due":  # its cause has just been given, with the job
-            heading = f"{label}: {finding.kind}, {finding.confidence} confidence."
-            yield Text.assemble(
-                (heading, "bold"), printable(f" {finding.reason} {finding.next_step}")
-            )
 
 
 def _steepest_gradients(gradients: list[Gradient]) -> Iterator[Text]:

@@ -1,54 +1,55 @@
-"""Critical verdicts and findings as Alertmanager's alerts."""
+"""Incidents and critical verdicts as Alertmanager's alerts."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from thermoledger.control.figures import DeviceFigures
-from thermoledger.control.triage import is_alarming, verdict_of
-from thermoledger.diagnosis.kinds import FINDING_KINDS
+from thermoledger.control.incidents.incident import Incident
+from thermoledger.control.triage import verdict_of
 from thermoledger.model.words import device_label
 
-ALERT_NAME = "ThermoledgerFinding"
+ALERT_NAME = "ThermoledgerFinding"  # of an incident; users' routes match on this name
 CRITICAL_ALERT_NAME = "ThermoledgerCritical"
 
 Labels = tuple[tuple[str, str], ...]
 Alerts = Mapping[Labels, Mapping[str, str]]  # each one's annotations
 
 
+def incident_labels(incident: Incident) -> dict[str, str]:
+    """What tells one incident's alert from another's. Only one of a single GPU has an `id`."""
+    if incident.scope == "gpu":
+        where = {"id": incident.device_ids[0]}
+    else:
+        where = {"scope": incident.scope, "place": incident.place}
+    if incident.scope in ("gpu", "host") and incident.hosts:
+        where["host"] = incident.hosts[0]
+    return {"severity": incident.severity, **where, "kind": incident.kind, "cause": incident.cause}
+
+
 def alerts_of(
-    devices: Iterable[DeviceFigures], kinds: Sequence[str], extra: Mapping[str, str]
+    incidents: Iterable[Incident],
+    alarming: Iterable[DeviceFigures],
+    kinds: Sequence[str],
+    extra: Mapping[str, str],
 ) -> Alerts:
+    """One for each open incident with a finding of these kinds, and each alarming device."""
     alerts: dict[Labels, dict[str, str]] = {}
-    for gpu in devices:
-        if is_alarming(gpu):
-            named = {"alertname": CRITICAL_ALERT_NAME, "severity": "critical"}
-            alerts[_labels({**named, "id": gpu.device.id, "host": gpu.device.host, **extra})] = {
-                "summary": f"{device_label(gpu.device)}: critical",
-                "description": verdict_of(gpu).reason,
+    for incident in incidents:
+        if incident.state == "open" and not set(kinds).isdisjoint(incident.kinds):
+            alerts[_labels({"alertname": ALERT_NAME, **incident_labels(incident), **extra})] = {
+                "summary": incident.title,
+                "description": " ".join(filter(None, (incident.reopened, incident.reason))),
+                "next_step": incident.next_step,
+                "confidence": incident.confidence,
+                "incident": incident.id,
             }
-        for finding in gpu.findings:
-            if (kind := finding.kind) not in kinds:
-                continue
-            labels = {
-                "alertname": ALERT_NAME,
-                "severity": FINDING_KINDS[kind].severity,
-                "id": gpu.device.id,
-                "host": gpu.device.host,
-                "kind": kind,
-                "cause": finding.cause,
-                **extra,
-            }
-            key = _labels(labels)
-            if key in alerts:  # such as two links of one GPU
-                alerts[key]["description"] += " " + finding.reason
-                continue
-            alerts[key] = {
-                "summary": f"{device_label(gpu.device)}: {kind}",
-                "description": finding.reason,
-                "next_step": finding.next_step,
-                "confidence": finding.confidence,
-            }
+    for figures in alarming:
+        device, named = figures.device, {"alertname": CRITICAL_ALERT_NAME, "severity": "critical"}
+        alerts[_labels({**named, "id": device.id, "host": device.host, **extra})] = {
+            "summary": f"{device_label(device)}: critical",
+            "description": verdict_of(figures).reason,
+        }
     return alerts
 
 

@@ -92,7 +92,7 @@ def schedule(
     settings: DiagnosisSettings,
 ) -> list[Due]:
     """Each host's jobs, soonest first. `called` has the devices that call for a (host, job)."""
-    last_s = {
+    last_s: dict[tuple[str | None, str], float] = {
         (j.host, "paste" if j.job == "repaste" else j.job): j.time_s
         for j in sorted(done, key=lambda j: j.time_s)
         if j.whole_host

@@ -19,7 +19,6 @@ from thermoledger.model.series import Floats
 Outcome = Literal["verifying", "better", "same", "worse"]
 
 LONGEST_VERIFICATION_S = 14 * DAY_S
-_LEAST_RESISTANCE_CHANGE = 0.03
 _LEAST_CHANGE_K = 2.0
 # A repair is complete if at most this share of the drift is left.
 _SHARE_LEFT = 0.25
@@ -27,7 +26,7 @@ _RESISTANCE_NOISE, _NOISE_K = 0.025, 1.0
 # The first day after a job counts once it is this long, or half as long as the day before the job.
 _ENOUGH_OF_A_DAY_S = 6 * 3600.0
 # No job on the cooling can mend these.
-_NOT_THERMAL = (
+NOT_THERMAL = (
     "missing",
     "stuck_slow",
     "power_brake",
@@ -66,9 +65,9 @@ def outcome_of(observations: Sequence[Observation], time_s: float) -> Outcome:
     gain = gain_of("", observations, time_s)
     if gain is None or after_s < min(_ENOUGH_OF_A_DAY_S, before_s / 2):
         return "verifying"
-    change = gain.resistance_change or 0.0
-    if abs(change) >= _LEAST_RESISTANCE_CHANGE:
-        return "better" if change < 0 else "worse"
+    if gain.verdict in ("better", "worse"):
+        return "better" if gain.verdict == "better" else "worse"
+    # A job on the air or the coolant changes the level, and leaves the resistance as it was.
     if abs(gain.cooler_k) >= _LEAST_CHANGE_K:
         return "better" if gain.cooler_k > 0 else "worse"
     return "same"
@@ -77,7 +76,7 @@ def outcome_of(observations: Sequence[Observation], time_s: float) -> Outcome:
 def after_repairs(finding: Finding, repairs: Sequence[Repair], now_s: float) -> Finding:
     """An open finding, with what the latest job since it began has done for it."""
     repair = repairs[-1] if repairs else None
-    if repair is None or finding.kind in _NOT_THERMAL:
+    if repair is None or finding.kind in NOT_THERMAL:
         return finding
     began_s = now_s - LONGEST_VERIFICATION_S if finding.since_s is None else finding.since_s
     if repair.time_s < began_s:
@@ -108,7 +107,7 @@ def _is_restored(observations: Sequence[Observation], time_s: float, baseline_s:
     steeper_after = _mean(trend.gain[after])
     if steeper_after > _RESISTANCE_NOISE:
         return False
-    if steeper - steeper_after >= _LEAST_RESISTANCE_CHANGE:
+    if steeper - steeper_after >= _RESISTANCE_NOISE:
         return True  # the level also follows the room, so it is judged only where nothing else is
     return not _mean(trend.level_k[after]) > max(_NOISE_K, _SHARE_LEFT * hotter_k)
 

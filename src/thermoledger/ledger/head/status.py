@@ -8,6 +8,7 @@ from thermoledger.ledger.diagnosis.inputs import Setup, diagnosed
 from thermoledger.ledger.diagnosis.stored import diagnosis_time_s, load_diagnosis
 from thermoledger.ledger.ledger import Ledger
 from thermoledger.ledger.queries.status import fleet_status
+from thermoledger.ledger.records.incidents import add_incidents
 from thermoledger.store import journal
 
 
@@ -44,4 +45,5 @@ def _from_checkpoint(ledger: Ledger, state_dir: Path, now_s: float) -> FleetFigu
     fleet = diagnosed((), stored.fleet)
     fleet.devices = head.all_figures(now_s)
     fleet.at_s, fleet.window_s = now_s, ledger.settings.window_s
+    add_incidents(ledger.database, fleet, now_s)
     return fleet

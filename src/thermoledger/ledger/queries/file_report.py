@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from thermoledger.control.figures import DeviceFigures, FleetFigures
+from thermoledger.control.incidents.decisions import incidents_of
 from thermoledger.diagnosis.daily.days import DayObserver
 from thermoledger.diagnosis.daily.digest import digest
 from thermoledger.diagnosis.daily.observation import Observation
@@ -49,7 +50,9 @@ def report_on(
             subjects.append(_subject(own, summaries[key], observed.get(key), thresholds))
     end_s = max((subject.seen.last_s for subject in subjects), default=0.0)
     diagnosis = diagnose(Survey(subjects, end_s, setup.settings, setup.topology))
-    return diagnosed(figures, diagnosis)
+    fleet = diagnosed(figures, diagnosis)
+    fleet.incidents = incidents_of(fleet.devices)
+    return fleet
 
 
 def _passed_to(take: Callable[[Series], None], pieces: Iterable[Series]) -> Iterator[Series]:

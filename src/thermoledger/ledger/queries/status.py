@@ -10,6 +10,7 @@ from thermoledger.ledger.diagnosis.fleet import diagnose_ledger
 from thermoledger.ledger.diagnosis.inputs import Setup, diagnosed
 from thermoledger.ledger.ledger import Ledger
 from thermoledger.ledger.queries.device_history import DeviceHistory
+from thermoledger.ledger.records.incidents import add_incidents
 from thermoledger.store.blocks import DAY_S
 
 # The store keeps milliseconds, so this takes in a reading made exactly at a window's end.
@@ -64,4 +65,5 @@ def fleet_status(ledger: Ledger, at_s: float, setup: Setup | None = None) -> Fle
     diagnosis = diagnose_ledger(ledger, known, figures, at_s, setup or Setup())
     fleet = diagnosed(figures.values(), diagnosis)
     fleet.at_s, fleet.window_s = at_s, ledger.settings.window_s
+    add_incidents(ledger.database, fleet, at_s)
     return fleet

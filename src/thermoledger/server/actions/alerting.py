@@ -1,4 +1,4 @@
-"""Sending findings to Alertmanager, and resolving them."""
+"""Sending incidents to Alertmanager, and resolving them."""
 
 import time
 from functools import partial
@@ -29,7 +29,8 @@ def install(_: FastAPI, context: Context) -> None:
 
     def send(remote: Remote, notices: Notices) -> None:
         now_s, fleet = time.time(), context.fleet
-        firing = alerts_of(fleet.all_figures(now_s), settings.findings, settings.labels)
+        incidents, alarming = context.incidents.current() or [], context.incidents.alarming
+        firing = alerts_of(incidents, alarming, settings.findings, settings.labels)
         # The other servers keep count too, so that one that takes over can resolve.
         due = notices.due(firing, now_s)
         if fleet.is_leader:

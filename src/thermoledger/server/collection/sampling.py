@@ -6,7 +6,9 @@ from collections.abc import AsyncIterator, Sequence, Set
 from contextlib import asynccontextmanager
 
 from thermoledger.ledger.recording.recorder import Recorder
+from thermoledger.model import channels
 from thermoledger.model.readings import Reading
+from thermoledger.model.workloads import RunLog
 from thermoledger.server.collection.scraping import Scraper
 from thermoledger.server.settings import ServeSettings
 from thermoledger.sources.base import Source
@@ -25,6 +27,7 @@ class Sampler:
         self._interval_s = settings.interval_s
         self._local_interval_s = min(settings.local_interval_s, settings.interval_s)
         self._board = SharedBoard()
+        self.runs, self.runs_lock = RunLog(), threading.Lock()
         self._targets = {"settings": [s for s in sources if isinstance(s, ScrapeSource)]}
         self._polled = [source for source in sources if not isinstance(source, ScrapeSource)]
         self._share: Set[str] | None = None
@@ -92,3 +95,7 @@ class Sampler:
         self._board.apply(readings)
         interval_s = self._local_interval_s if source.local else self._interval_s
         self._recorder.record(source.name, readings, interval_s)
+        with self.runs_lock:
+            for reading in readings:
+                if channels.DIE in reading.values:
+                    self.runs.see(reading.device.id, reading.workloads, reading.time_s)
