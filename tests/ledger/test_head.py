@@ -291,6 +291,7 @@ def test_a_real_log_replayed_through_an_exporter_gives_the_files_figures(tmp_pat
         for gpu in served:
             file = msgspec.convert(wanted[gpu.device.index], type(gpu.period))
             got, right = flat(gpu.period, counted=counted), flat(file, counted=counted)
+            right["resolution_s"] = 1.0  # a live source's is its stated interval
             assert {n: (got[n], v) for n, v in right.items() if not agree(got[n], v)} == {}
         # Cycles are counted with each new anchor.
         for _ in range(2):

@@ -4,22 +4,25 @@ prometheus_client makes an object of each sample, which takes seconds for a larg
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import compress
 
 import msgspec
 
 DEVICE_LABELS = ("id", "host")
 Samples = tuple[Sequence[str], Sequence[float | None]]  # each one's `label_text`, and its value
 
-_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+
+def escaped(value: str) -> str:
+    return value.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")
 
 
 def device_labels(device_id: str, host: str | None) -> str:
-    return f'host="{(host or "").translate(_ESCAPES)}",id="{device_id.translate(_ESCAPES)}"'
+    return f'host="{escaped(host or "")}",id="{escaped(device_id)}"'
 
 
 def label_text(names: Sequence[str], values: Sequence[str]) -> str:
     pairs = sorted(zip(names, values, strict=True))
-    return ",".join([f'{name}="{value.translate(_ESCAPES)}"' for name, value in pairs])
+    return ",".join([f'{name}="{escaped(value)}"' for name, value in pairs])
 
 
 def gauge(
@@ -36,13 +39,20 @@ def gauge(
 
 def family(name: str, purpose: str, samples: Iterable[Samples], kind: str = "gauge") -> str:
     name = f"thermoledger_{name}"
-    lines = [f"# HELP {name} {purpose}\n# TYPE {name} {kind}\n"]
+    pieces = [f"# HELP {name} {purpose}\n# TYPE {name} {kind}"]
     for labels, values in samples:
         # JSON spells numbers as Prometheus does, several times quicker than `repr`; NaN is null.
-        numbers = msgspec.json.encode(values).decode()[1:-1].split(",") if values else []
-        lines += [
-            f"{name}{{{own}}} {number}\n" if own else f"{name} {number}\n"
-            for own, number in zip(labels, numbers, strict=True)
-            if number != "null"
-        ]
-    return "".join(lines)
+        encoded = msgspec.json.encode(values).decode()
+        numbers = encoded[1:-1].split(",") if values else []
+        if "null" in encoded:
+            known = [number != "null" for number in numbers]
+            labels, numbers = list(compress(labels, known)), list(compress(numbers, known))
+        if list(labels) == [""]:
+            pieces.append(f"\n{name} {numbers[0]}")
+            continue
+        # Four pieces to a line, joined once: no string is made for any one line.
+        lines = [f"\n{name}{{", "", "} ", ""] * len(numbers)
+        lines[1::4], lines[3::4] = labels, numbers
+        pieces += lines
+    pieces.append("\n")
+    return "".join(pieces)

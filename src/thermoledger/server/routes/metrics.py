@@ -5,15 +5,16 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 from fastapi import FastAPI, Response
+from fastapi.responses import StreamingResponse
 
 from thermoledger.live.figures import PeriodColumns
 from thermoledger.model import channels
 from thermoledger.model.series import Floats
 from thermoledger.server.context import Context
 from thermoledger.server.metric_text import (
-    DEVICE_LABELS,
     Samples,
     device_labels,
+    escaped,
     family,
     gauge,
     label_text,
@@ -54,23 +55,21 @@ def install(app: FastAPI, context: Context) -> None:
     @app.get("/metrics", tags=["server"], response_class=Response)
     def metrics() -> Response:
         """The figures in Prometheus's text format."""
-        families = [text.encode() for produce in context.metrics for text in produce()]
-        return Response(b"".join(families), media_type=CONTENT_TYPE)
+        # A large fleet's page is tens of megabytes, so it is sent a family at a time.
+        families = (text for produce in context.metrics for text in produce())
+        return StreamingResponse(families, media_type=CONTENT_TYPE)
 
 
 def _device_metrics(context: Context) -> Iterator[str]:
     figures = context.fleet.head.figure_columns()
     fleet = context.fleet.columns(time.time())
     labels = [device_labels(device.id, device.host) for device in fleet.devices]
-    yield gauge(
-        "device_info",
-        "What and where a device is",
-        (*DEVICE_LABELS, "index", "name"),
-        [
-            ([d.id, d.host or "", "" if d.index is None else str(d.index), d.name or ""], 1)
-            for d in context.fleet.devices()
-        ],
-    )
+    described = [
+        f'{own},index="{"" if d.index is None else d.index}",name="{escaped(d.name or "")}"'
+        for row, (own, d) in enumerate(zip(labels, fleet.devices, strict=True))
+        if row not in fleet.forgotten
+    ]
+    yield family("device_info", "What and where a device is", [(described, [1.0] * len(described))])
     known = ~np.isnan(figures.figures_at_s)
     for name, figure, purpose in _DEVICE_GAUGES:
         values = np.where(known, figures.window.figures[figure], np.nan)
