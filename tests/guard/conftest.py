@@ -1,6 +1,6 @@
 import pytest
 
-from tests.guard.rig import Engine, Rig
+from tests.guard.rig import Engine, FakeDocker, Rig
 from tests.support.fake_nvml import FakeNvml
 
 
@@ -16,6 +16,11 @@ def engine():
     with Engine() as server:
         yield server
         server.shutdown()
+
+
+@pytest.fixture
+def docker(rig):
+    return FakeDocker(rig.folder / "docker", rig.env)
 
 
 @pytest.fixture

@@ -6,12 +6,13 @@ import os
 import shlex
 import signal
 import subprocess
+import sys
 import threading
 import urllib.request
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support.processes import THERMOLEDGER, eventually, run_cli
-from tests.support.sysfs_tree import SysfsTree
+from tests.support.sysfs_tree import SysfsTree, write
 from thermoledger.sources.files import black_box
 
 COOL_C, WARM_C, HOT_C = 60, 91, 96
@@ -37,6 +38,74 @@ def fake_systemctl(folder, env):
     (folder / "systemctl").chmod(0o755)
     env["PATH"] = f"{folder}{os.pathsep}{env['PATH']}"
     return folder
+
+
+# Each container is a file that holds `true` or `false`. A file named VERB.fails makes that verb
+# fail. While VERB.hangs exists, the verb waits; as under a daemon, killing it does not cancel it.
+FAKE_DOCKER = """#!/bin/sh
+cd "$(dirname "$0")"
+[ ! -e "$1.fails" ] || { echo "Cannot connect to the Docker daemon" >&2; exit 1; }
+[ -e "$2" ] || { echo "Error: No such object: $2" >&2; exit 1; }
+if [ "$1" = inspect ]; then
+  [ -e "$2.rm" ] && rm=true || rm=false
+  read -r running < "$2"
+  echo '[{"Id": "1", "State": {"Running": '$running'}, "HostConfig": {"AutoRemove": '$rm'}}]'
+  exit
+fi
+echo "$1 $2" >> calls
+[ "$1" = start ] && running=true || running=false
+setsid sh -c 'while [ -e "$0.hangs" ]; do sleep 0.05; done; echo $2 > $1.$$; mv $1.$$ $1' \\
+  "$1" "$2" $running &
+wait
+"""
+
+
+class FakeDocker:
+    """A `docker` on the PATH, with one container, `vllm`."""
+
+    def __init__(self, folder, env, program="docker"):
+        self.folder = folder
+        folder.mkdir()
+        (folder / program).write_text(FAKE_DOCKER)
+        (folder / program).chmod(0o755)
+        env["PATH"] = f"{folder}{os.pathsep}{env['PATH']}"
+        self.set_running(True)
+
+    def is_running(self):
+        return (self.folder / "vllm").read_text() == "true\n"
+
+    def set_running(self, running):
+        write(self.folder / "vllm", str(running).lower())
+
+    def await_running(self, running):
+        eventually(lambda: self.is_running() == running)
+
+    def calls(self):
+        path = self.folder / "calls"
+        return [line.split()[0] for line in path.read_text().splitlines()] if path.exists() else []
+
+    @contextlib.contextmanager
+    def fault(self, name):
+        (self.folder / name).touch()
+        try:
+            yield
+        finally:
+            (self.folder / name).unlink()
+
+
+# The real command, with its pauses between tries shortened.
+HURRIED = (
+    sys.executable,
+    "-c",
+    """
+import sys
+from thermoledger.cli.main import main
+from thermoledger.guard.acting import engines, runner
+engines.OBSERVE_EVERY_S = engines.SLOWEST_RETRY_S = engines.PAUSE_ON_LEAVING_S = 0.1
+runner.FIRST_RETRY_S = runner.SLOWEST_RETRY_S = 0.1
+sys.exit(main())
+""",
+)
 
 
 class Rig:

@@ -161,6 +161,18 @@ def test_on_a_disk_that_was_full_from_the_start_it_guards(rig, small_disk):
     assert "a crash could not be undone" in rig.log()
 
 
+def test_with_a_new_state_directory_on_a_read_only_disk_it_guards(rig, small_disk):
+    launcher, _ = small_disk
+    enter = launcher[: -len(THERMOLEDGER)]
+    subprocess.run([*enter, "mount", "-o", "remount,ro", "none", rig.state_dir], check=True)
+    rig.start(*rig.marking(), launcher=launcher)
+    assert "a restart will forget what it did" in rig.log()
+    rig.heat(HOT_C)
+    rig.await_marks("warn", "critical")
+    rig.heat(COOL_C)
+    rig.await_marks("warn", "critical", "recover")
+
+
 def written(state_dir, *keys):
     log = Journal(state_dir)
     for key in keys:
@@ -202,5 +214,5 @@ def test_a_released_guards_journal_is_read_whole_and_its_actions_keep_their_keys
     (tmp_path / journal.FOLDER / "a").write_bytes(b"%08x %s\n" % (zlib.crc32(content), content))
     monkeypatch.setattr(journal, "boot_id", lambda: "boot")
     record = written(tmp_path).record
-    assert json.loads(msgspec.json.encode(record)) == stored
+    assert json.loads(msgspec.json.encode(record)).items() >= stored.items()
     assert [action_key(each.action) for each in record.applied.values()] == list(stored["debts"])

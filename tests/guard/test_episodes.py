@@ -29,11 +29,12 @@ sys.exit(main())
 """
 
 
-QUICK_REMINDERS = """
+IMPATIENT = """
 import sys
 from thermoledger.cli.main import main
 from thermoledger.control.guard import ladder
-ladder.REMINDER_S = 0.2
+from thermoledger.guard.acting import tasks
+ladder.REMINDER_S = tasks.LONGEST_UNDO_WAIT_S = 0.2
 sys.exit(main())
 """
 
@@ -129,7 +130,7 @@ def test_while_it_stays_critical_what_failed_is_tried_again_and_what_worked_is_n
         *rig.marking(),
         "--stop-unit=engine.service",
         config=batch_action(engine, "critical", 2, "retries = 0"),
-        launcher=(sys.executable, "-c", QUICK_REMINDERS),
+        launcher=(sys.executable, "-c", IMPATIENT),
     )
     rig.heat(HOT_C)
     rig.await_log("[action_failed]")
@@ -189,7 +190,7 @@ def test_a_source_that_never_answers_is_blind(rig):
 def test_an_action_that_hangs_delays_nothing_and_is_killed_on_recovery(rig):
     stuck = rig.mark("warn", f"echo $$ > {rig.folder}/pid; exec sleep 900")
     config = f'[[guard.actions]]\ntype="command"\non="warning"\ntimeout_s=900\nrun="""{stuck}"""'
-    rig.start(*rig.marking()[1:], config=config)
+    rig.start(*rig.marking()[1:], config=config, launcher=(sys.executable, "-c", IMPATIENT))
     rig.heat(HOT_C)
     rig.await_marks("warn", "critical")
     process = Path("/proc", eventually(lambda: (rig.folder / "pid").read_text().strip()))

@@ -1,5 +1,7 @@
 """Clocks, power limits, fans and the published zone, through the real pynvml and real files."""
 
+import signal
+
 import pytest
 
 from tests.guard.rig import COOL_C, HOT_C, WARM_C
@@ -155,3 +157,20 @@ def test_the_published_zone_shows_any_sensor_and_never_outlives_the_guard(rig, g
 
 def test_a_folder_of_real_zones_is_not_published_into(rig):
     assert "holds other zones" in rig.refusal(f"--publish-zone={rig.tree.thermal}")
+
+
+def test_a_frozen_guards_zone_gives_way_to_the_real_ones_until_it_polls_again(rig):
+    folder = rig.folder / "zone"
+    rig.start(f"--publish-zone={folder}")
+    eventually(lambda: hottest_published_c(folder) == COOL_C)
+    rig.process.send_signal(signal.SIGSTOP)
+    try:
+        rig.heat(99)
+        eventually(lambda: hottest_published_c(folder) == 99)
+        rig.heat(COOL_C)
+    finally:
+        rig.process.send_signal(signal.SIGCONT)
+    eventually(lambda: [zone.name for zone in folder.iterdir()] == ["thermal_zone0"])
+    assert hottest_published_c(folder) == COOL_C
+    rig.kill()
+    eventually(lambda: len(list(folder.iterdir())) > 1)

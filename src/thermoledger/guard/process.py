@@ -2,47 +2,74 @@
 
 import contextlib
 import logging
+import os
 import queue
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
 from pathlib import Path
 
 import msgspec
 
-from thermoledger.control.guard.ladder import STILL_CRITICAL, Level, Rung, Step
+from thermoledger.control.guard.engines import Goal
+from thermoledger.control.guard.episode import EpisodeRules
+from thermoledger.control.guard.group import Group
+from thermoledger.control.guard.ladder import STILL_CRITICAL, Step
 from thermoledger.control.guard.profiles import CHIP_FAMILIES
 from thermoledger.control.guard.sensors import Sample, SensorWatch
 from thermoledger.guard.acting import restore
 from thermoledger.guard.acting.crash_cleanup import CleanupPlan, CrashCleanup
+from thermoledger.guard.acting.engines import Engines
 from thermoledger.guard.acting.hardware import Hardware
 from thermoledger.guard.acting.publisher import Publisher, zone_of
 from thermoledger.guard.acting.runner import Runner
+from thermoledger.guard.peers import Peers
 from thermoledger.guard.reporting import plan
 from thermoledger.guard.reporting.events import EventLog
+from thermoledger.guard.reporting.latest import LatestReadings
 from thermoledger.guard.reporting.status import Snapshot
 from thermoledger.guard.sampler import FIRST_LOCAL_READ_S, Sampler
-from thermoledger.guard.settings import GuardSettings
+from thermoledger.guard.settings import RUNGS, GuardSettings
 from thermoledger.guard.state import clock_lease, locks, postmortem
+from thermoledger.guard.state.episode_log import EpisodeLog
 from thermoledger.guard.state.journal import Journal
 from thermoledger.guard.state.recorder import Recorder
 from thermoledger.guard.systemd import service
 from thermoledger.model import channels
-from thermoledger.model.readings import Reading
 from thermoledger.model.text import printable
+from thermoledger.net.guard_status import STALE_INTERVALS, GroupStatus
 from thermoledger.sources.base import Source
-from thermoledger.sources.files.black_box import CLOCK_CAP_MHZ
-from thermoledger.sources.polling.shared_board import SharedBoard
 
 LONGEST_READ_WAIT_S = 0.5
 CLEANUP_WAIT_S = 30.0
+IDLE_CHECK_S = 0.1
+# A guard that has not polled for this long, or for three intervals, counts as frozen.
+FROZEN_AFTER_S = 2.0
 
 log = logging.getLogger(__name__)
+
+
+class Ending(IntEnum):
+    """Why the guard is leaving. Of two, the higher counts."""
+
+    RELOAD = 1  # Nothing is undone, and another guard takes over.
+    TERMINATE = 2  # All is undone, but an engine is not started on a hot or unread box.
+    INTERRUPT = 3  # All is undone.
+
+
+@dataclass(frozen=True, slots=True)
+class Handover:
+    """What a guard with new settings needs from the last one, beside the journal."""
+
+    governed_caps_mhz: dict[str, int]
+    addresses: dict[str, str]  # the one that `listen` came to, which differs for port 0
 
 
 class Guard:
     """Entering it makes every check and takes over from an earlier run; `run` then polls.
 
-    Leaving it undoes everything. Leaving on an exception keeps the episode for the next start.
+    Leaving it acts as its `Ending` says. Leaving on an exception keeps the episode.
     """
 
     snapshot: Snapshot
@@ -55,6 +82,8 @@ class Guard:
         *,
         host: str,
         node_locks: Sequence[Path] = (),
+        endings: queue.SimpleQueue[Ending] | None = None,
+        handover: Handover | None = None,
     ) -> None:
         self._settings = settings
         self._sources = sources
@@ -63,12 +92,17 @@ class Guard:
         self._armed = settings.armed
         self._events = EventLog(host, settings.ledger)
         self._sensors = SensorWatch(settings)
-        self._shared_board = SharedBoard()
-        self._latest: dict[str, Sample] = {}
-        self._rungs: set[Rung] = set()
+        self._latest = LatestReadings(settings.interval_s)
+        self._run_id = os.urandom(6).hex()
         self._described_sensors = -1
         self._publisher: Publisher | None = None
-        self._stop_requests: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._cleanup: CrashCleanup | None = None
+        self._endings = endings or queue.SimpleQueue()
+        self._ending: Ending | None = None
+        self._addresses = dict(handover.addresses) if handover else {}
+        # Set while the caps belong to the guard before or after this one, and must not be lifted.
+        self.handover = handover
+        self.left_cleanly = True
         self.url: str | None = None
 
     def __enter__(self) -> "Guard":
@@ -76,27 +110,37 @@ class Guard:
             self._open(stack)
             self._begin(stack)
             self._stack = stack.pop_all()
+        self.handover = None
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:
-        service.notify("STOPPING=1")
         with self._stack:
+            if error_type is None and self._ending is Ending.RELOAD:
+                self._hand_over()
+                return
+            service.notify("STOPPING=1")
             if error_type is None:
                 self._end()
 
     def stop(self) -> None:
         """Safe from a signal handler and from any thread."""
-        self._stop_requests.put(None)
+        self._endings.put(Ending.INTERRUPT)
+
+    def emit(self, step: Step) -> None:
+        self._events.emit(step)
 
     def run(self) -> None:
+        """Polls until an ending is asked for, and until the commands under way have ended."""
         interval_s, heartbeat_s = self._settings.interval_s, service.heartbeat_s()
         service.notify("READY=1")
         due_s = self.snapshot.polled_s + interval_s
-        while True:
+        while not self._may_leave():
             service.notify("WATCHDOG=1")
+            longest_s = IDLE_CHECK_S if self._ending else heartbeat_s
             with contextlib.suppress(queue.Empty):
-                wait_s = min(max(0.0, due_s - time.monotonic()), heartbeat_s)
-                return self._stop_requests.get(timeout=wait_s)
+                wait_s = min(max(0.0, due_s - time.monotonic()), longest_s)
+                ending = self._endings.get(timeout=wait_s)
+                self._ending = max(ending, self._ending or ending)
             if time.monotonic() >= due_s:
                 samples = self._sampler.poll(min(interval_s / 2, LONGEST_READ_WAIT_S))
                 self.poll(time.monotonic(), samples)
@@ -107,8 +151,7 @@ class Guard:
         """One turn of the loop, at a monotonic time. Nothing in it waits."""
         steps = self._sensors.observe(now_s, samples, self._sampler.silent())
         self._describe_new_sensors()
-        for step in steps:
-            self._take(step)
+        self._act(now_s, steps)
         clocks_mhz = {
             sample.reading.device.id: clock_mhz
             for sample in samples
@@ -116,11 +159,17 @@ class Guard:
         }
         if self._hardware.controls_clocks:
             self._hardware.clocks.leased_caps_mhz = clock_lease.leased_caps_mhz(self._state_dir)
-        self._hardware.steer(now_s, self._rungs, clocks_mhz)
+        if self._settings.share_clock_cap:
+            self._hardware.clocks.group_cap = self._group.clock_cap(self._settings.min_clock_mhz)
+        self._hardware.steer(now_s, self._rules.rungs, clocks_mhz)
         self._show(now_s, samples)
 
+    def _may_leave(self) -> bool:
+        if self._ending is None or not self._engines.is_idle:
+            return False
+        return self._ending is not Ending.RELOAD or self._runner.is_idle
+
     def _open(self, stack: contextlib.ExitStack) -> None:
-        self._settings.check_actions()
         locks.prepare(self._state_dir)
         refusal = "another guard is already running on this node"
         for path in (*self._node_locks, self._state_dir / "guard"):
@@ -129,6 +178,10 @@ class Guard:
         stack.callback(self._events.close)
         self._journal = Journal(self._state_dir)
         stack.callback(self._journal.close)
+        if self.handover is None:
+            # At boot or in an episode, a missing container is no reason to leave the box unguarded.
+            is_attended = not (service.is_managed() or self._journal.record.summary)
+            self._settings.check_actions(must_have_engines=is_attended)
         self._sampler = Sampler(self._sources, self._settings.blind_after_s)
         stack.callback(self._sampler.close)
 
@@ -138,10 +191,16 @@ class Guard:
         if settings.listen:
             from thermoledger.guard.reporting.listener import Listener
 
-            listener = Listener(settings.listen, lambda: self.snapshot)
+            listener = Listener(
+                self._addresses.get(settings.listen, settings.listen), lambda: self.snapshot
+            )
             stack.callback(listener.close)
+            self._addresses = {settings.listen: str(listener.address)}
+        self._join_group(stack)
+        self._engines = Engines(settings.engines, journal, self._events)
+        self._engines.review()
         samples = self._sampler.poll(FIRST_LOCAL_READ_S)
-        self._resume_ladder()
+        self._resume_episode()
         steps = self._sensors.observe(time.monotonic(), samples)
         self._sensors.check()
         self._hardware = Hardware(settings, self._sensors, journal, self._events)
@@ -151,11 +210,14 @@ class Guard:
         for line in plan.describe(settings):
             log.info("%s", printable(line))
         self._report_last_run()
+        if self.handover:
+            self._hardware.clocks.resume(self.handover.governed_caps_mhz)
         self._take_hardware(stack)
         self._runner = Runner(settings.rung_actions(), journal, self._events)
         self._runner.resume()
-        for step in steps:
-            self._take(step)
+        self._act(time.monotonic(), steps)
+        self._engines.start(self._rules.goal)
+        stack.callback(self._engines.close)
         self.recorder = Recorder(
             self._state_dir,
             host=self._events.host,
@@ -168,11 +230,24 @@ class Guard:
             self.url = f"http://{listener.address}"
             log.info("Listening on %s", self.url)
 
-    def _resume_ladder(self) -> None:
-        if episode := self._journal.record.episode:
-            self._rungs = set(episode.rungs)
-            level = Level(("warning" in self._rungs) + ("critical" in self._rungs))
-            self._sensors.ladder.resume(level)
+    def _join_group(self, stack: contextlib.ExitStack) -> None:
+        settings = self._settings
+        self._peers = Peers(settings.peers, settings.interval_s, self._run_id)
+        stack.callback(self._peers.close)
+        self._group = Group(
+            self._peers.addresses,
+            time.monotonic(),
+            timeout_s=max(settings.peer_timeout_s, STALE_INTERVALS * settings.interval_s),
+            hold_s=settings.hold_s,
+        )
+
+    def _resume_episode(self) -> None:
+        settings = self._settings
+        self._rules = EpisodeRules(
+            self._sensors.ladder, self._group, stop_when_blind=settings.stop_when_blind
+        )
+        self._episode = EpisodeLog(self._journal, self._sensors, settings.sources)
+        self._episode.resume(self._rules, time.monotonic())
 
     def _report_last_run(self) -> None:
         try:
@@ -183,8 +258,8 @@ class Guard:
             if found:
                 self._events.emit(found.step)
                 log.warning("The final minutes:\n%s", "\n".join(map(printable, found.table)))
-        if episode := self._journal.record.episode:
-            reason = f"Going on with the last run's episode ({', '.join(episode.rungs)})."
+        if rungs := [rung for rung in RUNGS if rung in self._rules.rungs]:
+            reason = f"Going on with the last run's episode ({', '.join(rungs)})."
             self._events.emit(Step("resumed", reason))
 
     def _take_hardware(self, stack: contextlib.ExitStack) -> None:
@@ -202,29 +277,41 @@ class Guard:
         ]
         zone = zone_of(self._settings)
         if fans or zone:
-            stack.callback(CrashCleanup(CleanupPlan(str(self._state_dir), fans, zone)).cancel)
+            frozen_after_s = max(FROZEN_AFTER_S, STALE_INTERVALS * self._settings.interval_s)
+            cleanup_plan = CleanupPlan(str(self._state_dir), fans, zone)
+            self._cleanup = CrashCleanup(cleanup_plan, frozen_after_s)
+            stack.callback(self._cleanup.cancel)
         if zone:
             self._publisher = Publisher(zone)
             stack.callback(restore.withdraw_recorded_zone, journal)
             stack.callback(self._publisher.close)
             with journal.edit() as record:
                 record.zone = zone
-        stack.callback(self._hardware.close)
-        self._hardware.start(self._rungs)
+        stack.callback(lambda: self._hardware.close(keep_caps=self.handover is not None))
+        self._hardware.start(self._rules.rungs)
         if self._hardware.controls_clocks:
             stack.enter_context(clock_lease.serving(self._state_dir))
 
+    def _hand_over(self) -> None:
+        self.handover = Handover(self._hardware.clocks.governed_caps_mhz(), self._addresses)
+        self.recorder.close()
+        self._runner.suspend()
+
     def _end(self) -> None:
         self.recorder.close()
-        if self._sensors.ladder.state != "normal" and self._armed:
-            reason = f"Nothing guards this node now. {self._sensors.ladder.reason}"
-            self._events.emit(Step("unguarded", reason))
+        rules = self._rules
+        if rules.state != "normal" and self._armed:
+            self._events.emit(Step("unguarded", f"Nothing guards this node now. {rules.reason}"))
+        step = Step("stopped", "The guard is stopping.", "recovery")
         if self._journal.record.episode:
-            step = Step("stopped", "The guard is stopping, and undoes what it did.", "recovery")
-            self._events.emit(step)
-            self._runner.recover(step)
-        if not self._runner.finish():
-            log.error("Not everything could be undone. The next start or --restore tries again.")
+            self._events.emit(self._episode.summed_up(step))
+        self._runner.recover(step)
+        goal = rules.goal_on_leaving if self._ending is Ending.TERMINATE else Goal.RUNNING
+        self.left_cleanly = self._engines.finish(goal) & self._runner.finish()
+        if not self._engines.stopped():
+            self._episode.end()
+        if not self.left_cleanly:
+            log.error("Not everything could be done. The next start or --restore tries again.")
 
     def _describe_new_sensors(self) -> None:
         sensors = self._sensors
@@ -235,67 +322,63 @@ class Guard:
             for line in sensors.describe():
                 log.info("%s", printable(line))
 
+    def _act(self, now_s: float, own_steps: Sequence[Step]) -> None:
+        rules, peers = self._rules, self._peers
+        steps = self._group.observe(now_s, peers.answers, peers.problems)
+        steps += rules.advance(own_steps, all_read=self._sampler.all_answered())
+        if rules.rungs and self._armed:
+            self._episode.update()
+        for step in steps:
+            self._take(step)
+        self._engines.want(goal := rules.goal)
+        if goal is Goal.RUNNING:
+            self._runner.pay_leftovers()
+
     def _take(self, step: Step) -> None:
         if step.rung == "recovery":
-            self._rungs.clear()
+            step = self._episode.summed_up(step)
+            self._episode.end()
             self._runner.recover(step)
-        elif step.rung:
-            self._rungs.add(step.rung)
-            if self._armed:
-                self._runner.climb(step, step.rung)
+        elif step.rung and self._armed:
+            self._runner.climb(step, step.rung)
         elif step.code == STILL_CRITICAL and self._armed:
             self._runner.repeat_critical(step)
         self._events.emit(step)
         if step.rung and not self._armed:
             log.info("Not armed; would %s", plan.would_do(self._settings, step.rung))
-        service.notify(f"STATUS={self._sensors.ladder.state}: {printable(step.reason)}")
+        service.notify(f"STATUS={self._rules.state}: {printable(step.reason)}")
 
     def _show(self, now_s: float, samples: Sequence[Sample]) -> None:
         sensors, ladder, settings = self._sensors, self._sensors.ladder, self._settings
-        caps_mhz = self._hardware.clock_caps_mhz()
-        merged = _one_per_device(samples, caps_mhz)
-        readings = [sample.reading for sample in merged.values()]
-        self._shared_board.apply(
-            sorted(readings, key=lambda reading: reading.device.kind != "host")
-        )
+        rules, caps_mhz = self._rules, self._hardware.clock_caps_mhz()
+        readings = self._latest.update(now_s, samples, caps_mhz)
         self.recorder.record(time.time(), now_s, ladder.state, readings)
+        if self._cleanup and self._cleanup.beat() and self._publisher:
+            self._publisher.renew()
         if self._publisher:
             self._publisher.show(sensors.hottest_c(settings.zone_sensors))
-        self._latest = {
-            device_id: sample
-            for device_id, sample in (self._latest | merged).items()
-            if now_s - sample.seen_s < max(sample.patience_s, 1.5 * settings.interval_s)
-        }
+        owed = (*self._engines.overdue(), *self._runner.overdue())
+        state, reason = rules.state_and_reason(owed)
+        own_cap_mhz = self._hardware.own_clock_cap_mhz(rules.rungs)
         hottest_c = sensors.hottest_c(CHIP_FAMILIES)
         self.snapshot = Snapshot(
             polled_s=now_s,
             host=self._events.host,
-            state=ladder.state,
-            reason=ladder.reason,
+            state=state,
+            reason=reason,
             armed=self._armed,
             profile=sensors.profile.name,
             interval_s=settings.interval_s,
             device_ids=self._events.device_ids,
             hottest_c=hottest_c or max(sensors.samples_c.values(), default=None),
-            samples=tuple(self._latest.values()),
+            samples=tuple(self._latest.samples.values()),
             bands={sensor: watch.band for sensor, watch in ladder.watches.items()},
             clock_caps_mhz=caps_mhz,
             counts=self._events.counts(),
             is_recording=not (self.recorder.is_failing or self._journal.is_failing),
+            owed=owed,
+            stopped_engines=self._engines.stopped(),
+            run_id=self._run_id,
+            group=GroupStatus(rules.needs_stop, rules.is_ready, own_cap_mhz),
+            peers_answering=self._group.answering(),
         )
-
-
-def _one_per_device(samples: Sequence[Sample], caps_mhz: dict[str, int]) -> dict[str, Sample]:
-    """Copies, with the guard's own cap among each GPU's values."""
-    merged: dict[str, Sample] = {}
-    for sample in samples:
-        reading = sample.reading
-        values = dict(reading.values)
-        if cap_mhz := caps_mhz.get(reading.device.id):
-            values[CLOCK_CAP_MHZ] = cap_mhz
-        if other := merged.get(reading.device.id):
-            for channel, value in other.reading.values.items():
-                values[channel] = max(value, values.get(channel, value))
-        copy = Reading(reading.device, reading.time_s, values, reading.resolution_s)
-        merged[reading.device.id] = Sample(copy, sample.seen_s, sample.patience_s)
-    return merged

@@ -1,5 +1,6 @@
 """The `[guard]` section."""
 
+import logging
 from typing import Annotated
 
 import msgspec
@@ -8,7 +9,8 @@ from thermoledger.actuators.actions.command import Command, check_command
 from thermoledger.actuators.actions.http_base import check_url
 from thermoledger.actuators.actions.stop_unit import StopUnit
 from thermoledger.actuators.actions.webhook import Webhook
-from thermoledger.actuators.registry import AnyAction, AnyHardware
+from thermoledger.actuators.engines.base import UnusableEngine
+from thermoledger.actuators.registry import AnyAction, AnyHardware, open_engine
 from thermoledger.control.guard.ladder import Rung
 from thermoledger.control.guard.settings import RuleSettings
 from thermoledger.model.errors import ThermoledgerError
@@ -16,9 +18,17 @@ from thermoledger.model.errors import ThermoledgerError
 RUNGS: tuple[Rung, ...] = ("warning", "critical", "blind", "recovery")
 COMMAND_KEYS = dict(zip(("on_warn", "on_critical", "on_blind", "on_recover"), RUNGS, strict=True))
 
+log = logging.getLogger(__name__)
+
 
 class GuardSettings(RuleSettings, frozen=True):
     sources: tuple[str, ...] = ()
+
+    engines: Annotated[tuple[str, ...], msgspec.Meta(max_length=64)] = ()
+    stop_when_blind: bool = False
+    peers: Annotated[tuple[str, ...], msgspec.Meta(max_length=64)] = ()
+    peer_timeout_s: Annotated[float, msgspec.Meta(gt=0, le=3600)] = 10.0
+    share_clock_cap: bool = True
 
     on_warn: str | None = None
     on_critical: str | None = None
@@ -40,6 +50,13 @@ class GuardSettings(RuleSettings, frozen=True):
         for url in self.webhooks:
             check_url("webhook", url)
         check_url("ledger", self.ledger)
+        for url in self.peers:
+            check_url("peers", url)
+        try:
+            for spec in self.engines:
+                open_engine(spec)
+        except ThermoledgerError as error:
+            raise ValueError(f"`engines`: {error}") from None
         try:
             for unit in self.stop_units:
                 msgspec.convert({"unit": unit}, StopUnit)
@@ -53,7 +70,11 @@ class GuardSettings(RuleSettings, frozen=True):
     @property
     def armed(self) -> bool:
         return bool(
-            self.actions or self.rung_actions() or self.governed_ceiling_c or self.max_clock_mhz
+            self.engines
+            or self.actions
+            or self.rung_actions()
+            or self.governed_ceiling_c
+            or self.max_clock_mhz
         )
 
     def rung_actions(self) -> list[AnyAction]:
@@ -75,8 +96,15 @@ class GuardSettings(RuleSettings, frozen=True):
             msgspec.structs.replace(webhook, on=rung) for webhook in everywhere for rung in RUNGS
         ]
 
-    def check_actions(self) -> None:
-        """Raises for an action that would fail in an emergency."""
+    def check_actions(self, *, must_have_engines: bool = True) -> None:
+        """Raises for an action or engine that would fail in an emergency."""
+        for spec in self.engines:
+            try:
+                open_engine(spec).check()
+            except ThermoledgerError as error:
+                if must_have_engines and isinstance(error, UnusableEngine):
+                    raise ThermoledgerError(f"[guard] --engine {spec}: {error}") from None
+                log.warning("--engine %s: %s. The guard goes on.", spec, str(error).rstrip("."))
         for action in self.rung_actions():
             try:
                 action.check()

@@ -37,6 +37,15 @@ class GuardReading:
     resolution_s: float | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class GroupStatus:
+    """What a box's own sensors ask of its peers, leaving out what it took over from them."""
+
+    needs_stop: bool
+    is_ready: bool
+    clock_cap_mhz: int | None
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class GuardStatus:
     host: str
@@ -50,6 +59,10 @@ class GuardStatus:
     hottest_c: float | None
     clock_cap_mhz: int | None
     readings: tuple[GuardReading, ...]
+    owed: tuple[str, ...] = ()  # starts and undos that are due and keep failing
+    stopped_engines: tuple[str, ...] = ()
+    run_id: str = ""  # lets a guard know itself among its peers
+    group: GroupStatus | None = None
 
     @property
     def fresh_for_s(self) -> float:
@@ -74,7 +87,8 @@ def status_document(status: GuardStatus) -> dict[str, object]:
         for reading in status.readings
     ]
     fields = {field.name: getattr(status, field.name) for field in dataclasses.fields(status)}
-    return {"format": FORMAT, **fields, "readings": readings}
+    group = status.group and dataclasses.asdict(status.group)
+    return {"format": FORMAT, **fields, "group": group, "readings": readings}
 
 
 def read_status(content: bytes) -> GuardStatus:
@@ -85,9 +99,6 @@ def read_status(content: bytes) -> GuardStatus:
     state, age_s = _typed(document, "state", str), _number(document, "age_s")
     if state is None or age_s is None:
         raise NotAGuardStatus("the answer lacks `state` or `age_s`")
-    device_ids = tuple(_typed(document, "device_ids", list) or ())
-    if not all(isinstance(each, str) for each in device_ids):
-        raise NotAGuardStatus("`device_ids` must hold text")
     hottest_c = _number(document, "hottest_c")
     return GuardStatus(
         host=_typed(document, "host", str) or "",
@@ -97,11 +108,29 @@ def read_status(content: bytes) -> GuardStatus:
         profile=_typed(document, "profile", str) or "",
         interval_s=_number(document, "interval_s") or 1.0,
         age_s=max(age_s, 0.0),
-        device_ids=device_ids,
+        device_ids=_texts(document, "device_ids"),
         hottest_c=hottest_c if is_possible_temperature(hottest_c or 0.0) else None,
         clock_cap_mhz=_typed(document, "clock_cap_mhz", int),
         readings=tuple(map(_reading, _typed(document, "readings", list) or ())),
+        owed=_texts(document, "owed"),
+        stopped_engines=_texts(document, "stopped_engines"),
+        run_id=_typed(document, "run_id", str) or "",
+        group=_group(_typed(document, "group", dict)),
     )
+
+
+def _group(entry: Any) -> GroupStatus | None:
+    if entry is None:
+        return None
+    needs_stop, is_ready = (_typed(entry, key, bool) or False for key in ("needs_stop", "is_ready"))
+    return GroupStatus(needs_stop, is_ready, _typed(entry, "clock_cap_mhz", int))
+
+
+def _texts(document: Any, key: str) -> tuple[str, ...]:
+    texts = tuple(_typed(document, key, list) or ())
+    if not all(isinstance(each, str) for each in texts):
+        raise NotAGuardStatus(f"`{key}` must hold text")
+    return texts
 
 
 def _reading(entry: Any) -> GuardReading:

@@ -6,7 +6,7 @@ A stored action is known by a hash of its fields, so neither their names nor the
 import threading
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import msgspec
 
@@ -32,6 +32,9 @@ class Attempt:
 
 class Action(Section, frozen=True, kw_only=True, tag_field="type"):
     """Subclasses add `on`, their rung. Calls may block, and raise ThermoledgerError."""
+
+    # A notice changes nothing, so no other action waits for it, and it is never owed.
+    is_notice: ClassVar[bool] = False
 
     timeout_s: Annotated[float, msgspec.Meta(gt=0, le=3600)] = 30.0
     retries: Annotated[int, msgspec.Meta(ge=0, le=100)] = 2

@@ -10,6 +10,10 @@ from thermoledger.actuators.system.processes import require_program, run_command
 from thermoledger.control.guard.ladder import Rung
 from thermoledger.model.text import printable
 
+# Arguments may hold secrets. A log shows only one of these verbs, and a manager's object.
+_VERBS = {"start", "stop", "restart", "kill", "pause", "unpause", "resume", "up", "down", "drain"}
+_MANAGERS = {"docker", "podman", "systemctl", "supervisorctl"}
+
 
 def check_command(key: str, command: str | tuple[str, ...] | None) -> None:
     try:
@@ -38,7 +42,12 @@ class Command(Action, frozen=True, kw_only=True, tag="command"):
         return [self._words(undo)[0] for undo in (False, True)]
 
     def describe(self, *, undo: bool = False) -> str:
-        return f"run {shlex.quote(self._words(undo)[0])}"
+        program, *arguments = self._words(undo)
+        shown = [word for word in arguments if word in _VERBS][:1]
+        is_managed = shown and _MANAGERS & {os.path.basename(w) for w in (program, *arguments[:1])}
+        if is_managed and arguments[-2:-1] == shown and not arguments[-1].startswith("-"):
+            shown.append(arguments[-1])
+        return f"run {shlex.join([program, *shown])}"
 
     def check(self) -> None:
         for program in self.programs():

@@ -1,19 +1,13 @@
 """Stops a systemd unit on a rung, and starts it again at recovery."""
 
-import logging
-import os
 from typing import Annotated
 
 import msgspec
 
 from thermoledger.actuators.actions.base import Action, Attempt
-from thermoledger.actuators.system.systemctl import systemctl
+from thermoledger.actuators.engines.unit import Unit
+from thermoledger.control.guard.engines import EngineState
 from thermoledger.control.guard.settings import Trouble
-from thermoledger.model.errors import ThermoledgerError
-
-RUNNING_STATES = ("active", "activating", "reloading", "refreshing")
-
-log = logging.getLogger(__name__)
 
 
 class StopUnit(Action, frozen=True, kw_only=True, tag="stop_unit"):
@@ -29,19 +23,16 @@ class StopUnit(Action, frozen=True, kw_only=True, tag="stop_unit"):
         return f"{'start' if undo else 'stop'} {self.unit}"
 
     def check(self) -> None:
-        if (state := self._systemctl("show", "--value", "--property=LoadState")) != "loaded":
-            raise ThermoledgerError(f"systemd says that {self.unit} is {state or 'unknown'}")
-        if not self.user and os.geteuid():
-            log.warning("Stopping %s will fail unless polkit lets this user do it", self.unit)
+        self._unit().check_loaded()
 
     def observe(self) -> bool:
-        return self._systemctl("show", "--value", "--property=ActiveState") not in RUNNING_STATES
+        return self._unit().observe().state not in (EngineState.RUNNING, EngineState.STARTING)
 
     def apply(self, attempt: Attempt) -> None:
-        self._systemctl("stop")
+        self._unit().stop()
 
     def undo(self, attempt: Attempt) -> None:
-        self._systemctl("start", "--no-block")  # An engine may take minutes to load its model.
+        self._unit().start()
 
-    def _systemctl(self, *words: str) -> str:
-        return systemctl(*words, "--", self.unit, timeout_s=self.timeout_s, user=self.user)
+    def _unit(self) -> Unit:
+        return Unit(self.unit, self.user, self.timeout_s)

@@ -7,6 +7,8 @@ from thermoledger.net.urls import redact
 
 
 class Webhook(HttpAction, frozen=True, kw_only=True, tag="webhook"):
+    is_notice = True
+
     on: Rung | None = None  # None is every rung
 
     def describe(self, *, undo: bool = False) -> str:

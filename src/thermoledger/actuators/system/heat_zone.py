@@ -24,7 +24,7 @@ class HeatZone:
         self._linked = True  # An earlier run may have left links.
 
     def create(self) -> None:
-        kind = self._zone / "type"
+        kind, self._linked = self._zone / "type", True
         try:
             is_ours = kind.is_file() and kind.read_text().strip() == ZONE_TYPE
             if not is_ours and any(self._folder.glob("thermal_zone*/temp")):

@@ -17,9 +17,17 @@ _FLAGS: dict[str, tuple[tuple[str, str, type, str, str], ...]] = {
         ("--warn", "warn_c", float, "C", "the GPU's warning level; with no GPU, the board's"),
         ("--critical", "critical_c", float, "C", "the critical level of the same sensor"),
         ("--hold", "hold_s", float, "S", "how long it must stay cool before recovery (default 60)"),
+        ("--peer", "peers", list, "URL", "the guard of a box that serves the same model"),
         ("--interval", "interval_s", float, "S", "seconds between polls (default 1)"),
     ),
     "what to do (any of these arms the guard; CMD runs without a shell)": (
+        (
+            "--engine",
+            "engines",
+            list,
+            "KIND:NAME",
+            "keep docker:, podman: or systemd:NAME off if hot",
+        ),
         ("--on-warn", "on_warn", str, "CMD", "run on reaching warning"),
         ("--on-critical", "on_critical", str, "CMD", "run on reaching critical"),
         ("--on-blind", "on_blind", str, "CMD", "run when there is no usable telemetry"),

@@ -6,7 +6,7 @@ time, because the actions of a rung are what cools the node, and undoing them ea
 
 import math
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Literal, NamedTuple
@@ -139,6 +139,25 @@ class Ladder:
             return f"Cool for {self._cool_for_s:.0f} of the {self._hold_s:g} s that recovery needs."
         return self._reason if self.level else "Every sensor is below its warning level."
 
+    @property
+    def is_calm(self) -> bool:
+        """No episode is under way, and no sensor's last readings could begin one."""
+        return not self.in_episode and self._all_read(lambda w: max(w.recent_c) < w.band.warn_c)
+
+    @property
+    def is_cool_now(self) -> bool:
+        """As cool as recovery needs, though perhaps not yet for as long."""
+        return self._all_read(lambda watch: not self.is_warm(watch))
+
+    def is_warm(self, watch: Watch) -> bool:
+        return max(watch.recent_c, default=-math.inf) > self._cool_c(watch)
+
+    def _all_read(self, passes: Callable[[Watch], bool]) -> bool:
+        present = [watch for watch in self.watches.values() if not watch.lost]
+        return (bool(present) and not self.blind) and all(
+            watch.confirmed_c is not None and passes(watch) for watch in present
+        )
+
     def confirmed(self) -> dict[Sensor, float]:
         """The confirmed temperature of each sensor that is not lost."""
         return {
@@ -236,7 +255,7 @@ class Ladder:
             return (
                 sensor.device_id not in devices
                 or (family in ESSENTIAL_FAMILIES and (sensor.device_id, family) not in answering)
-                or max(watch.recent_c, default=-math.inf) > self._cool_c(watch)
+                or self.is_warm(watch)
             )
 
         return [sensor for sensor in lost if is_needed(sensor)]

@@ -40,6 +40,10 @@ class Publisher:
             self._value_c = value_c
             self._wake.set()
 
+    def renew(self) -> None:
+        """Publishes again, after another process has withdrawn the zone."""
+        self._failing = True
+
     def close(self) -> None:
         self._closed = True
         self._wake.set()

@@ -11,8 +11,10 @@ from thermoledger.actuators.hardware.base import Control
 from thermoledger.actuators.registry import actuator_of, control_name
 from thermoledger.actuators.system.heat_zone import HeatZone
 from thermoledger.actuators.system.isolated import Isolated
+from thermoledger.control.guard.engines import Goal
 from thermoledger.control.guard.ladder import Step
 from thermoledger.guard.acting.controls import CALL_TIMEOUT_S
+from thermoledger.guard.acting.engines import Engines
 from thermoledger.guard.acting.runner import Runner
 from thermoledger.guard.reporting.events import EventLog
 from thermoledger.guard.state.journal import FOLDER, Journal, Zone
@@ -42,9 +44,13 @@ def restore(state_dir: Path, *, everything: bool) -> bool:
             else:
                 succeeded &= release_recorded(journal, key)
         if everything:
-            runner = Runner([], journal, EventLog(socket.gethostname()))
+            events = EventLog(socket.gethostname())
+            runner = Runner([], journal, events)
             runner.recover(Step("restore", "The operator asked for a restore.", "recovery"))
             succeeded &= runner.finish()
+            succeeded &= Engines([], journal, events).finish(Goal.RUNNING)
+            with journal.edit() as record:
+                record.summary = None
         journal.close()
     return succeeded
 

@@ -1,7 +1,7 @@
 """Runs each action on a thread of its own, with its intent in the journal first.
 
 A protective action or an undo that a crash interrupts is done again, since twice is safer than
-never. A command on recovery is launched exactly once.
+never. A command on recovery is owed until it has worked, and a crash does not launch it twice.
 """
 
 import contextlib
@@ -11,70 +11,81 @@ import os
 import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import msgspec
 
 from thermoledger.actuators.actions.base import Attempt, Trigger
 from thermoledger.actuators.actions.stop_unit import StopUnit
 from thermoledger.actuators.registry import AnyAction
+from thermoledger.actuators.system.processes import still_runs
 from thermoledger.control.guard.ladder import Rung, Step
+from thermoledger.guard.acting.tasks import (
+    CLIMB_ORDER_S,
+    LONGEST_UNDO_WAIT_S,
+    RECOVERY_ORDER_S,
+    Task,
+    await_protective,
+    may_reverse,
+)
 from thermoledger.guard.reporting.events import EventLog
 from thermoledger.guard.state.journal import Applied, Episode, Journal
 from thermoledger.model.errors import ThermoledgerError
 
-# Actions that fall due together keep their order if each takes less than this.
-CLIMB_ORDER_S = 0.25
-RECOVERY_ORDER_S = 1.0
 FIRST_RETRY_S = 1.0
 SLOWEST_RETRY_S = 60.0
 RECEIPT_PREFIX = "launched-"
-
-
-@dataclass(eq=False)
-class _Task:
-    key: str
-    action: AnyAction
-    trigger: Trigger
-    undo: bool = False
-    started_s: float = field(default_factory=time.monotonic)
-    tried: threading.Event = field(default_factory=threading.Event)
-    over: threading.Event = field(default_factory=threading.Event)
-    last_try: threading.Event = field(default_factory=threading.Event)
-    abort: threading.Event = field(default_factory=threading.Event)
-    # Earlier requests to the same URL, which could land after this one and overwrite it.
-    overlapping: list["_Task"] = field(default_factory=list)
-
-    def cancel(self) -> None:
-        self.last_try.set()
-        self.abort.set()
+_LEFTOVERS = Step("resumed", "An earlier run left its recovery unfinished.", "recovery")
 
 
 class Runner:
-    """Its methods are for one thread, and only `finish` waits."""
+    """Its methods are for one thread, and only `suspend` and `finish` wait."""
 
     def __init__(self, configured: Sequence[AnyAction], journal: Journal, events: EventLog) -> None:
         self._actions = {action_key(action): action for action in configured}
         self._journal = journal
         self._events = events
-        self._tasks: list[_Task] = []
+        self._tasks: list[Task] = []
+        self._overdue: dict[str, str] = {}  # what each does, by its action's key
+        self._has_leftovers = False
+
+    @property
+    def is_idle(self) -> bool:
+        return all(task.attempt_s is None for task in self._tasks)
+
+    def overdue(self) -> list[str]:
+        """The undos and actions on recovery that have used up their `retries`."""
+        return list(self._overdue.values())
 
     def resume(self) -> None:
-        """Take over from an earlier run: keep its episode, or finish its recovery."""
-        record = self._journal.record
-        if record.episode is None:
-            self._undo_all(
-                Step("resumed", "An earlier run left its recovery unfinished.", "recovery")
-            )
-        elif on_recovery := self._due("recovery"):
-            with self._journal.edit():
-                record.episode.on_recovery = on_recovery
-        current = record.episode.id if record.episode else None
+        """Takes over from an earlier run. What that left undone waits for `pay_leftovers`."""
+        configured = self._due("recovery")
+        with self._journal.edit() as record:
+            if record.episode and configured:
+                record.episode.on_recovery = configured
+            self._has_leftovers = record.episode is None
+            due = record.due_on_recovery
+            # The owner may have mended a command that kept failing: the new ones take its place.
+            stale = [key for key in due if _action_key_of(key) not in configured]
+            if configured and (stale := [k for k in stale if not self._receipt(k).exists()]):
+                episode_id = stale[0].partition("-")[0]
+                for key in stale:
+                    del due[key]
+                due |= {f"{episode_id}-{key}": action for key, action in configured.items()}
+        trigger = self._trigger(_LEFTOVERS)
         for receipt in self._journal.folder.glob(f"{RECEIPT_PREFIX}*"):
             key = receipt.name.removeprefix(RECEIPT_PREFIX)
-            if key not in record.due_on_recovery and key.partition("-")[0] != current:
-                receipt.unlink(missing_ok=True)
+            if action := record.due_on_recovery.get(key):
+                self._start(self._run_on_recovery, Task(key, action, trigger), 0)
+            elif not record.episode or key.partition("-")[0] != record.episode.id:
+                _remove(receipt)
+
+    def pay_leftovers(self) -> None:
+        """Called whenever the box is known to be cool. Only the first call does anything."""
+        if self._has_leftovers:
+            self._undo_all(_LEFTOVERS)
 
     def climb(self, step: Step, rung: Rung) -> None:
         with self._journal.edit() as record:
@@ -83,45 +94,56 @@ class Runner:
             if rung not in record.episode.rungs:
                 record.episode.rungs.append(rung)
             done = {key for key, entry in record.applied.items() if entry.finished}
+        self._has_leftovers = False  # The recovery from this episode pays them.
         for task in self._tasks:
             if task.action.on == "recovery":
-                task.last_try.set()
+                task.retire()
         for key, action in self._due(rung).items():
             if key not in done:
-                self._start(self._apply, _Task(key, action, self._trigger(step)), CLIMB_ORDER_S)
+                self._start(self._apply, Task(key, action, self._trigger(step)), CLIMB_ORDER_S)
 
     def repeat_critical(self, step: Step) -> None:
-        """Still critical: try again what failed, and stop a unit that has been started since."""
+        """Tries again what failed, and stops a unit that has been started since."""
         with self._journal.edit() as record:
             done = {key for key, entry in record.applied.items() if entry.finished}
         under_way = {task.key for task in self._tasks if not task.over.is_set()}
         trigger = self._trigger(replace(step, rung="critical"))
         for key, action in self._due("critical").items():
             if key not in under_way and (key not in done or isinstance(action, StopUnit)):
-                self._start(self._apply, _Task(key, action, trigger), CLIMB_ORDER_S)
+                self._start(self._apply, Task(key, action, trigger), CLIMB_ORDER_S)
 
     def recover(self, step: Step) -> None:
         with self._journal.edit() as record:
-            if record.episode:
-                for key, action in record.episode.on_recovery.items():
-                    record.due_on_recovery[f"{record.episode.id}-{key}"] = action
+            if episode := record.episode:
+                # What is still owed from an earlier episode runs once, for both.
+                record.due_on_recovery = {
+                    key: action
+                    for key, action in record.due_on_recovery.items()
+                    if _action_key_of(key) not in episode.on_recovery
+                } | {f"{episode.id}-{key}": action for key, action in episode.on_recovery.items()}
             record.episode = None
             for entry in record.applied.values():
                 entry.finished = False
             for task in self._tasks:
-                if task.action.on != "recovery" and not task.undo:
-                    task.cancel()
+                if task.protects:
+                    task.retire()
         self._undo_all(step)
 
+    def suspend(self) -> None:
+        """Leaves all that is unfinished in the journal, for a guard that is about to take over."""
+        for task in self._tasks:
+            task.retire()
+        self.finish()
+
     def finish(self) -> bool:
-        """Let what is under way have its try. False if the journal still holds work."""
+        """Lets what is under way have its try. False if the journal still holds work."""
         longest_s = max((task.action.timeout_s for task in self._tasks), default=0)
-        deadline_s = time.monotonic() + longest_s + 2 * RECOVERY_ORDER_S
+        deadline_s = time.monotonic() + LONGEST_UNDO_WAIT_S + longest_s + 2 * RECOVERY_ORDER_S
         for task in self._tasks:
             task.last_try.set()
         for task in self._tasks:
             if not task.over.wait(max(0.0, deadline_s - time.monotonic())):
-                task.cancel()
+                task.kill()
                 task.over.wait(RECOVERY_ORDER_S)
         return not (self._journal.record.applied or self._journal.record.due_on_recovery)
 
@@ -131,33 +153,39 @@ class Runner:
     def _trigger(self, step: Step) -> Trigger:
         return Trigger(step, self._events.host, time.time())
 
+    def _receipt(self, key: str) -> Path:
+        return self._journal.folder / f"{RECEIPT_PREFIX}{key}"
+
     def _undo_all(self, step: Step) -> None:
+        self._has_leftovers = False
         with self._journal.edit() as record:
             applied, due = list(record.applied.items()), list(record.due_on_recovery.items())
         trigger = self._trigger(step)
-        under_way = {task.key for task in self._tasks if not task.over.is_set()}
+        under_way = {t.key for t in self._tasks if t.is_wanted and not t.over.is_set()}
         for key, entry in reversed(applied):
-            self._start(self._undo, _Task(key, entry.action, trigger, undo=True), RECOVERY_ORDER_S)
+            if key not in under_way:
+                task = Task(key, entry.action, trigger, undo=True)
+                self._start(self._undo, task, RECOVERY_ORDER_S)
         for key, action in due:
             if key not in under_way:
-                self._start(self._run_on_recovery, _Task(key, action, trigger), RECOVERY_ORDER_S)
+                self._start(self._run_on_recovery, Task(key, action, trigger), RECOVERY_ORDER_S)
 
-    def _start(self, work: Callable[[_Task], None], task: _Task, order_s: float) -> None:
+    def _start(self, work: Callable[[Task], None], task: Task, order_s: float) -> None:
         earlier = [each for each in self._tasks if not each.over.is_set()]
         self._tasks = [*earlier, task]
-        replaced = [each for each in earlier if each.key == task.key]
-        for each in replaced:
-            each.cancel()
+        for each in earlier:
+            if each.key == task.key:
+                each.retire()
 
         def run() -> None:
             try:
+                due_s = task.started_s
+                if not task.protects:
+                    await_protective(task, earlier)
+                    due_s = time.monotonic()
                 for each in earlier:
-                    each.tried.wait(max(0.0, each.started_s + order_s - time.monotonic()))
-                if target := task.action.remote_target:
-                    task.overlapping = [each for each in earlier if _overlaps(each, target)]
-                else:
-                    for each in replaced:
-                        each.over.wait(RECOVERY_ORDER_S)
+                    each.tried.wait(max(0.0, due_s + order_s - time.monotonic()))
+                task.overlapping = [each for each in earlier if may_reverse(each, task)]
                 work(task)
             finally:
                 task.overlapping = []
@@ -166,82 +194,125 @@ class Runner:
 
         threading.Thread(target=run, name="action", daemon=True).start()
 
-    def _apply(self, task: _Task) -> None:
+    def _apply(self, task: Task) -> None:
         def attempt() -> str | None:
             if task.key not in self._journal.record.applied and task.action.observe():
                 return "it is not running, so it is left alone"
             with self._journal.edit() as record:
-                if task.abort.is_set():
+                if not task.is_wanted:
                     return "it is no longer wanted"
                 record.applied.setdefault(task.key, Applied(task.action))
             self._journal.sync()
             task.action.apply(Attempt(task.trigger, task.abort))
             return None
 
-        if self._try(task, attempt, task.action.retries):
-            with self._journal.edit() as record:
-                if task.key in record.applied and not task.abort.is_set():
-                    record.applied[task.key].finished = True
-            self._repeat_after_overlapping(task, attempt)
+        worked = self._try(task, attempt, task.action.retries)
+        if self._await_overlapping(task):
+            worked = self._try(task, attempt, task.action.retries)
+        with self._journal.edit() as record:
+            if worked and task.is_wanted and task.key in record.applied:
+                record.applied[task.key].finished = True
 
-    def _undo(self, task: _Task) -> None:
+    def _undo(self, task: Task) -> None:
         if task.action.has_undo:
             self._journal.sync()
             attempt = partial(task.action.undo, Attempt(task.trigger, task.abort))
-            if not self._try(task, attempt, retries=None):
+            if not self._pay(task, attempt):
                 return
-            self._repeat_after_overlapping(task, attempt)
         with self._journal.edit() as record:
-            if not task.abort.is_set():
+            if task.is_wanted:
                 record.applied.pop(task.key, None)
 
-    def _run_on_recovery(self, task: _Task) -> None:
-        receipt = self._journal.folder / f"{RECEIPT_PREFIX}{task.key}"
+    def _run_on_recovery(self, task: Task) -> None:
+        receipt = self._receipt(task.key)
+
+        def attempt() -> None:
+            try:
+                task.action.apply(Attempt(task.trigger, task.abort, receipt))
+            except Exception:
+                _remove(receipt)  # so that it is still owed after a crash
+                raise
+
         self._journal.sync()
-        if not receipt.exists():
-            attempt = partial(task.action.apply, Attempt(task.trigger, task.abort, receipt))
-            if self._try(task, attempt, task.action.retries):
-                self._repeat_after_overlapping(task, attempt)
+        if receipt.exists():
+            while still_runs(receipt, task.action.timeout_s) and not task.abort.wait(CLIMB_ORDER_S):
+                task.tried.set()
+        elif task.action.is_notice:
+            self._try(task, attempt, task.action.retries)
+        elif not self._pay(task, attempt):
+            return
         with self._journal.edit() as record:
             record.due_on_recovery.pop(task.key, None)
         if self._journal.sync():
-            with contextlib.suppress(OSError):
-                receipt.unlink()
+            _remove(receipt)
 
-    def _repeat_after_overlapping(self, task: _Task, attempt: Callable[[], str | None]) -> None:
+    def _pay(self, task: Task, attempt: Callable[[], None]) -> bool:
+        """Tries until it works, or is no longer wanted."""
+        worked = self._try(task, attempt, None)
+        if worked and self._await_overlapping(task):
+            worked = self._try(task, attempt, None)
+        if worked and (what := self._overdue.pop(_action_key_of(task.key), None)):
+            self._events.emit(Step("action_paid", f"No longer owed: {what}.", subject=what))
+        return worked
+
+    def _await_overlapping(self, task: Task) -> bool:
+        """Whether the task has to be repeated, now that nothing can reverse it any more."""
         for earlier in task.overlapping:
             while not earlier.over.wait(CLIMB_ORDER_S):
-                if task.abort.is_set():
-                    return
-        if task.overlapping:
-            self._try(task, attempt, task.action.retries)
+                if not task.is_wanted:
+                    return False
+        return bool(task.overlapping) and task.is_wanted
 
-    def _try(self, task: _Task, attempt: Callable[[], str | None], retries: int | None) -> bool:
+    def _try(self, task: Task, attempt: Callable[[], str | None], retries: int | None) -> bool:
         """Whether an attempt worked. One that had nothing to do returns why. None is no limit."""
-        step, what = task.trigger.step, task.action.describe(undo=task.undo)
         pause_s = FIRST_RETRY_S
         for number in itertools.count():
-            if task.abort.is_set():
+            if not task.is_wanted:
                 break
+            task.attempt_s = time.monotonic()
             try:
                 skipped = attempt()
             except Exception as error:  # such as no memory for a thread, which may pass
-                if number <= task.action.retries:
-                    # Only our own messages are known to hold no secret.
-                    cause = error if isinstance(error, ThermoledgerError) else type(error).__name__
-                    reason = f"On {step.rung}, try {number + 1} to {what} failed: {cause}."
-                    self._events.emit_for(step, "action_failed", reason)
+                self._report_failure(task, number, error, is_owed=retries is None)
             else:
-                code = "action_undone" if task.undo else "action_done"
-                reason = f"On {step.rung}, {what}: {skipped or 'done'}."
-                self._events.emit_for(step, "action_skipped" if skipped else code, reason)
+                self._report_success(task, skipped)
                 return True
             finally:
+                task.attempt_s = None
                 task.tried.set()
-            if number == retries or task.last_try.wait(pause_s):
+            if number == retries or task.last_try.is_set():
+                break
+            # What is owed gets one more try when the guard leaves.
+            if task.last_try.wait(pause_s) and retries is not None:
                 break
             pause_s = min(2 * pause_s, SLOWEST_RETRY_S)
         return False
+
+    def _report_success(self, task: Task, skipped: str | None) -> None:
+        what = task.action.describe(undo=task.undo)
+        step = replace(task.trigger.step, subject=what)
+        code = "action_skipped" if skipped else "action_undone" if task.undo else "action_done"
+        if task.protects and not (skipped or task.action.is_notice):
+            self._journal.note_outcome(what, worked=True)
+        self._events.emit_for(step, code, f"On {step.rung}, {what}: {skipped or 'done'}.")
+
+    def _report_failure(self, task: Task, number: int, error: Exception, *, is_owed: bool) -> None:
+        if number > task.action.retries:
+            return
+        what = task.action.describe(undo=task.undo)
+        step = replace(task.trigger.step, subject=what)
+        # Only our own messages are known to hold no secret.
+        cause = error if isinstance(error, ThermoledgerError) else type(error).__name__
+        reason = f"On {step.rung}, try {number + 1} to {what} failed: {cause}."
+        self._events.emit_for(step, "action_failed", reason)
+        if task.protects:
+            self._journal.note_outcome(what, worked=False)
+        elif (
+            is_owed and task.is_wanted and (number == task.action.retries or task.last_try.is_set())
+        ):
+            self._overdue[_action_key_of(task.key)] = what
+            reason = f"Cannot {what}: {cause}. It stays owed, and is tried again."
+            self._events.emit(Step("action_owed", reason, subject=what))
 
 
 def action_key(action: AnyAction) -> str:
@@ -249,8 +320,11 @@ def action_key(action: AnyAction) -> str:
     return hashlib.blake2s(msgspec.json.encode(action), digest_size=8).hexdigest()
 
 
-def _overlaps(task: _Task, target: str) -> bool:
-    if task.action.remote_target != target:
-        return False
-    # One that has just had its answer needs a moment to end.
-    return not task.over.wait(CLIMB_ORDER_S if task.tried.is_set() else 0)
+def _action_key_of(task_key: str) -> str:
+    """An action on recovery has its episode's id before its own key."""
+    return task_key.rpartition("-")[2]
+
+
+def _remove(receipt: Path) -> None:
+    with contextlib.suppress(OSError):
+        receipt.unlink()

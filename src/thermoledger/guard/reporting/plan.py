@@ -1,13 +1,14 @@
 """The guard's settings in words, for its start and for a replay."""
 
 from thermoledger.actuators.hardware.cap_clock import CapClock
-from thermoledger.actuators.registry import AnyAction, AnyHardware
+from thermoledger.actuators.registry import AnyAction, AnyHardware, open_engine
 from thermoledger.control.guard.ladder import Rung
 from thermoledger.guard.settings import RUNGS, GuardSettings
+from thermoledger.net.urls import redact
 
 _UNSET = {
     "warning": "ease the load (--on-warn)",
-    "critical": "shed the load (--on-critical, --stop-unit)",
+    "critical": "shed the load (--engine, --on-critical)",
     "blind": "raise the alarm (--on-blind, --webhook)",
     "recovery": "undo its actions (--on-recover)",
 }
@@ -18,6 +19,10 @@ def describe(settings: GuardSettings) -> list[str]:
         f"Polling every {settings.interval_s:g} s. Recovery needs {settings.hold_s:g} s at "
         f"{settings.hysteresis_k:g} K below the warning levels."
     ]
+    if settings.peers:
+        lines.append(f"Stops and starts with its group: {', '.join(map(redact, settings.peers))}.")
+        if not settings.listen:
+            lines.append("Its peers cannot see this box until it has --listen.")
     if not settings.armed:
         return [*lines, "Not armed: no action is set, so the guard only says what it would do."]
     lines.append("Armed:")
@@ -58,4 +63,7 @@ def _action_names(settings: GuardSettings, rung: str) -> list[str]:
         *settings.hardware_actions(),
         *settings.rung_actions(),
     ]
-    return [action.describe() for action in actions if action.on == rung]
+    stops = rung == "critical" or (rung == "blind" and settings.stop_when_blind)
+    verb = "stop" if stops else "start, if the guard stopped it," if rung == "recovery" else None
+    names = [f"{verb} {open_engine(spec).title}" for spec in settings.engines if verb]
+    return names + [action.describe() for action in actions if action.on == rung]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from thermoledger.control.guard.ladder import Band, Sensor, State
 from thermoledger.control.guard.sensors import Sample
 from thermoledger.model import channels
-from thermoledger.net.guard_status import GuardReading, GuardStatus
+from thermoledger.net.guard_status import GroupStatus, GuardReading, GuardStatus
 
 STATES: tuple[State, ...] = ("normal", "warning", "critical", "blind")
 METRIC_PREFIX = "thermoledger_guard_"
@@ -30,6 +30,11 @@ class Snapshot:
     clock_caps_mhz: dict[str, int]
     counts: dict[str, int]
     is_recording: bool
+    owed: tuple[str, ...]
+    stopped_engines: tuple[str, ...]
+    run_id: str
+    group: GroupStatus
+    peers_answering: dict[str, bool]
 
 
 def as_status(snapshot: Snapshot, now_s: float) -> GuardStatus:
@@ -44,6 +49,10 @@ def as_status(snapshot: Snapshot, now_s: float) -> GuardStatus:
         device_ids=snapshot.device_ids,
         hottest_c=snapshot.hottest_c,
         clock_cap_mhz=min(snapshot.clock_caps_mhz.values(), default=None),
+        owed=snapshot.owed,
+        stopped_engines=snapshot.stopped_engines,
+        run_id=snapshot.run_id,
+        group=snapshot.group,
         readings=tuple(
             GuardReading(
                 sample.reading.device,
@@ -95,6 +104,12 @@ def _families(
     yield "threshold_celsius", "Where each level begins.", thresholds
     caps = [({"device": uuid}, mhz * 1e6) for uuid, mhz in snapshot.clock_caps_mhz.items()]
     yield "clock_cap_hertz", "The clock cap in force.", caps
+    owed: list[tuple[dict[str, str], float]] = [({}, len(snapshot.owed))]
+    yield "owed_actions", "Starts and undos that are due and keep failing.", owed
+    stopped: list[tuple[dict[str, str], float]] = [({}, len(snapshot.stopped_engines))]
+    yield "stopped_engines", "Engines that the guard has stopped and will start.", stopped
+    peers = [({"peer": peer}, float(is_up)) for peer, is_up in snapshot.peers_answering.items()]
+    yield "peer_up", "1 while the peer answers.", peers
     counts = [({"code": code}, float(count)) for code, count in snapshot.counts.items()]
     yield "events_total", "What the guard has noticed and done.", counts
 

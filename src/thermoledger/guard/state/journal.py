@@ -16,7 +16,9 @@ import msgspec
 
 from thermoledger.actuators.hardware.base import Control
 from thermoledger.actuators.registry import AnyAction
+from thermoledger.control.guard.engines import OwedStart
 from thermoledger.control.guard.ladder import Rung
+from thermoledger.control.guard.summary import Summary
 from thermoledger.model.errors import ThermoledgerError
 
 FORMAT = 1
@@ -57,6 +59,8 @@ class Record(msgspec.Struct):
     due_on_recovery: dict[str, AnyAction] = msgspec.field(default_factory=dict)
     controls: dict[str, Control] = msgspec.field(default_factory=dict, name="levers")
     zone: Zone | None = None
+    engines: dict[str, OwedStart] = msgspec.field(default_factory=dict)
+    summary: Summary | None = None
 
 
 class _Version(msgspec.Struct):
@@ -84,6 +88,8 @@ class Journal:
             # A reboot resets the hardware and restarts the engines: nothing done still holds.
             self.record.boot_id = boot_id()
             self.record.controls.clear()
+            if self.record.summary:
+                self.record.summary.last_seen.clear()  # Sensors may have new names.
             for applied in self.record.applied.values():
                 applied.finished = False
         self._changed = threading.Condition()
@@ -102,6 +108,12 @@ class Journal:
             yield self.record
             self.record.sequence += 1
             self._changed.notify_all()
+
+    def note_outcome(self, what: str, *, worked: bool) -> None:
+        """Adds the latest outcome of a protective action to the episode's summary."""
+        with self.edit() as record:
+            if record.summary:
+                record.summary.worked[what] = worked
 
     def sync(self, timeout_s: float = SYNC_WAIT_S) -> bool:
         """Whether every edit so far is on the disk."""
@@ -173,6 +185,8 @@ def _read(slot: Path) -> Record | None:
             line = file.readline(64 * SLOT_BYTES).strip(b"\0\n")
     except FileNotFoundError:
         return None
+    except OSError as error:
+        raise ThermoledgerError(f"{slot} cannot be read: {error.strerror}") from None
     if not line:
         return None
     if owner != os.geteuid():

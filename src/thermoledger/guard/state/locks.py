@@ -17,6 +17,7 @@ from thermoledger.sources.registry import SYSFS_ROOT
 # Every process that drives NVIDIA GPUs has this file, whatever it is told that /sys is.
 NVIDIA_CONTROL = Path("/dev/nvidiactl")
 RETRY_S = 0.05
+_UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EPERM)
 
 log = logging.getLogger(__name__)
 
@@ -61,15 +62,18 @@ def holding_journal(state_dir: Path, wait_s: float) -> contextlib.AbstractContex
 
 
 def prepare(state_dir: Path) -> None:
-    """A state directory that cannot be used is a mistake. A full disk is no reason not to guard."""
+    """A path that cannot be a folder is a mistake. One that cannot be written does not stop it."""
     folder = state_dir / journal.FOLDER
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not os.access(folder, os.W_OK) and not os.statvfs(folder).f_flag & os.ST_RDONLY:
-            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        if error.errno not in _UNWRITABLE:
             raise ThermoledgerError(f"--state-dir {state_dir}: {error.strerror}") from None
+        log.error(
+            "--state-dir %s: %s. The guard goes on, but a restart will forget what it did.",
+            state_dir,
+            error.strerror,
+        )
 
 
 def _lock(descriptor: int, path: Path) -> bool:

@@ -6,6 +6,10 @@ import os
 import socket
 
 
+def is_managed() -> bool:
+    return bool(os.environ.get("NOTIFY_SOCKET"))
+
+
 def notify(message: str) -> None:
     """Does nothing outside a service, and never waits."""
     address = os.environ.get("NOTIFY_SOCKET")

@@ -1,0 +1,1 @@
+"""The inference engines that `--engine` can name."""
