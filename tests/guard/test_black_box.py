@@ -88,7 +88,7 @@ def test_report_reads_it(tmp_path):
 @pytest.mark.parametrize(
     ("zones_c", "free_mb", "verdict"),
     [
-        ([70] * 400 + [96] * 20, 50_000, "minute points to heat: board of host:spark at 96 °C."),
+        ([70] * 400 + [96] * 20, 50_000, "minute points to heat: board of spark at 96 °C."),
         ([70] * 400 + [91] * 20, 50_000, "heat is not certain"),
         ([96] * 300 + [70] * 120, 50_000, "does not point to heat"),
         ([70] * 400 + [140] + [70] * 19, 50_000, "does not point to heat"),

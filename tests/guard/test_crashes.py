@@ -97,7 +97,7 @@ def test_a_stop_undoes_the_episode_and_is_not_unclean(rig):
     rig.await_marks("warn", "critical")
     rig.stop()
     rig.await_marks("warn", "critical", "recover")
-    rig.await_log("Nothing guards this node now. board/TSOC")
+    rig.await_log("Nothing guards this node now. The board sensor TSOC of")
     rig.heat(COOL_C)
     rig.start(*rig.marking())
     assert "Unclean" not in rig.log()

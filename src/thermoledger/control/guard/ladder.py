@@ -12,6 +12,7 @@ from enum import IntEnum
 from typing import Literal, NamedTuple
 
 from thermoledger.model import channels
+from thermoledger.model.devices import HOST_PREFIX
 
 State = Literal["normal", "warning", "critical", "blind"]
 Rung = Literal["warning", "critical", "blind", "recovery"]
@@ -38,7 +39,11 @@ class Sensor(NamedTuple):
     channel: str
 
     def __str__(self) -> str:
-        return f"{self.channel} of {self.device_id.removesuffix(':')}"
+        return self.on(self.device_id.removeprefix(HOST_PREFIX) or "host")
+
+    def on(self, device_label: str) -> str:
+        """Such as "board sensor TSOC of spark-2"."""
+        return f"{channels.words(self.channel)} of {device_label}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,6 +109,7 @@ class Ladder:
         self._hold_s = hold_s
         self._hysteresis_k = hysteresis_k
         self.watches: dict[Sensor, Watch] = {}
+        self.device_labels: dict[str, str] = {}
         self.level = Level.NORMAL
         self.in_episode = False
         self.blind = False
@@ -118,6 +124,10 @@ class Ladder:
         """Expect this sensor from now on. It is lost after two polls and `patience_s`."""
         watch = self.watches.setdefault(sensor, Watch(band, patience_s, now_s))
         watch.band, watch.patience_s = band, patience_s
+
+    def name(self, sensor: Sensor) -> str:
+        label = self.device_labels.get(sensor.device_id)
+        return sensor.on(label) if label else str(sensor)
 
     def resume(self, level: Level) -> None:
         """Go on with an episode. Rungs that readings reach again are reported again."""
@@ -175,7 +185,7 @@ class Ladder:
             was_lost = watch.lost
             watch.update(now_s, samples_c.get(sensor), self._interval_s)
             if watch.lost and not was_lost:
-                reason = f"Lost {sensor}."
+                reason = f"Lost the {self.name(sensor)}."
                 steps.append(Step("sensor_lost", reason, device_ids=(sensor.device_id,)))
         steps += self._climb(now_s)
         steps += self._check_sight(silent)
@@ -196,6 +206,7 @@ class Ladder:
             return []
         level, _, sensor, value_c = max(hot)
         band = self.watches[sensor].band
+        reading = f"The {self.name(sensor)} is at {value_c:g} °C"
         reached: list[tuple[Rung, float]] = [
             ("warning", band.warn_c),
             ("critical", band.critical_c),
@@ -203,7 +214,7 @@ class Ladder:
         steps = [
             Step(
                 rung,
-                f"{sensor} is at {value_c:g} °C; {rung} begins at {threshold_c:g} °C.",
+                f"{reading}; {rung} begins at {threshold_c:g} °C.",
                 rung,
                 (sensor.device_id,),
                 {"temperature_c": value_c, "threshold_c": threshold_c},
@@ -217,7 +228,7 @@ class Ladder:
             self._reason, self._alarmed_s = steps[-1].reason, now_s
         elif level is Level.CRITICAL and now_s - self._alarmed_s >= REMINDER_S:
             self._alarmed_s = now_s
-            reason = f"{sensor} is at {value_c:g} °C, and nothing done so far has cooled it."
+            reason = f"{reading}, and nothing done so far has cooled it."
             numbers = {"temperature_c": value_c, "threshold_c": band.critical_c}
             steps.append(Step(STILL_CRITICAL, reason, None, (sensor.device_id,), numbers))
         return steps
@@ -227,7 +238,7 @@ class Ladder:
         was_blind, self.blind = self.blind, bool(unseen or silent)
         if not self.blind:
             return [Step("sight_restored", "The sensors answer again.")] if was_blind else []
-        names = [*map(str, unseen), *silent]
+        names = [*(f"the {self.name(sensor)}" for sensor in unseen), *silent]
         more = f" and {len(names) - 3} more" if len(names) > 3 else ""
         self._blind_reason = f"No usable reading from {', '.join(names[:3])}{more}."
         if was_blind:

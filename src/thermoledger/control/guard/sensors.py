@@ -11,6 +11,7 @@ from thermoledger.model import channels
 from thermoledger.model.devices import Device
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.readings import Reading
+from thermoledger.model.words import device_label
 
 _AIR = (channels.INLET,)
 
@@ -124,6 +125,7 @@ class SensorWatch:
         has_die = any(channels.family(channel) == channels.DIE for channel in seen)
         main_family = channels.DIE if has_die else channels.BOARD
         self._inverted = []
+        self.ladder.device_labels = {key: device_label(each) for key, each in self.devices.items()}
         for sensor, patience_s in self._known.items():
             limits = self.devices[sensor.device_id].limits
             band = band_for(
