@@ -52,7 +52,8 @@ def test_the_released_answer_is_read_and_written_unchanged():
     limits = Limits(slowdown_c=95, max_clock_mhz=3003)
     device = Device("GPU-1", "gpu", "spark-1", 0, "GB10", "hardware", limits, (("rack", "r7"),))
     assert (status.readings[0].device, status.fresh_for_s) == (device, 5.5)
-    assert json.dumps(status_document(status)) == json.dumps(DOCUMENT)
+    added = {"owed": [], "stopped_engines": [], "run_id": "", "group": None}
+    assert json.dumps(status_document(status)) == json.dumps(DOCUMENT | added)
 
 
 @pytest.mark.parametrize("value", [None, float("nan"), float("inf"), 10**400])
