@@ -41,7 +41,7 @@ def test_nor_is_one_whose_bursts_come_more_often_than_the_readings_show():
 
 
 def test_other_models_are_no_peers():
-    devices = reported([gpu(0), gpu(1), gpu(2), gpu(3, 20, name="L40S")])
+    devices = reported([gpu(0), gpu(1), gpu(2), gpu(3, 15, name="L40S")])
     assert flagged(devices) == {}
     assert devices["a/gpu3"]["peers"] is None
 

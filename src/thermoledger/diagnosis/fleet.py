@@ -1,6 +1,7 @@
 """Every device's diagnosis, from its own past, its neighbours' and the time. Linear in devices."""
 
 import statistics
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -12,7 +13,9 @@ from thermoledger.diagnosis.drift.table import Surroundings
 from thermoledger.diagnosis.findings import Finding, matching
 from thermoledger.diagnosis.kinds import FINDING_KINDS, KINDS
 from thermoledger.diagnosis.links.fabric import Link, Relation, relations
-from thermoledger.diagnosis.peers.comparison import Peers, compare_peers
+from thermoledger.diagnosis.peers.comparison import compare_peers
+from thermoledger.diagnosis.peers.hot_peer import Peers
+from thermoledger.diagnosis.peers.neighbours import Neighbour
 from thermoledger.diagnosis.peers.positions import Gradient, gradients
 from thermoledger.diagnosis.settings import DiagnosisSettings
 from thermoledger.diagnosis.survey import Subject, Survey
@@ -36,6 +39,8 @@ class DeviceDiagnosis(msgspec.Struct, kw_only=True):
     outlook: thermal.Outlook | None = None
     position: Position
     peers: Peers | None = None
+    peers_reason: str | None = None  # why it could not be compared
+    heated_by: Neighbour | None = None
     drift: Drift | None = None
     fatigue: Fatigue | None = None
     throttling: ThrottleCost | None = None
@@ -64,6 +69,7 @@ class Compared:
 
     drifts: dict[str, Drift | None]
     peers: dict[str, Peers]
+    neighbours: dict[str, Neighbour]
     findings: dict[str, list[Finding]]
     gradients: list[Gradient]
 
@@ -79,6 +85,7 @@ def compare(survey: Survey) -> Compared:
     return Compared(
         {ids[row]: drift for row, (drift, _) in drifts.items()},
         {ids[row]: peers for row, peers in comparison.peers.items()},
+        {ids[row]: neighbour for row, neighbour in comparison.neighbours.items()},
         findings,
         gradients(survey.places, comparison.fleet_offset_k),
     )
@@ -92,11 +99,15 @@ def diagnose(
     findings = _findings(survey, compared)
     gpus = {row: s for row, s in enumerate(survey.subjects) if s.device.kind == "gpu"}
     devices, peers_mhz = {}, _free_clocks_mhz(survey)
+    models = Counter(subject.device.name for subject in survey.gpus.values())
     for row, subject in gpus.items():
         key = subject.device.id
         devices[key] = found = _describe(subject, survey.places[row].position, survey.package(row))
         found.drift, found.peers = compared.drifts.get(key), compared.peers.get(key)
         found.findings, found.retired = findings.get(row, []), row not in survey.gpus
+        found.heated_by = compared.neighbours.get(key)
+        if found.peers is None and row in survey.gpus:
+            found.peers_reason = _why_no_peers(subject, models[subject.device.name])
         found.throttling = _throttling(subject, peers_mhz.get(subject.device.name))
     return FleetDiagnosis(
         devices,
@@ -155,6 +166,16 @@ def _describe(subject: Subject, position: Position, package: Package) -> DeviceD
         found.outlook = _outlook(subject, digest)
         found.links = [trend.link for trend in digest.link_trends]
     return found
+
+
+def _why_no_peers(subject: Subject, of_its_model: int) -> str:
+    if of_its_model < 2:
+        return "there is no other GPU of its model"
+    if channels.POWER_W not in subject.last and not (subject.digest and subject.digest.operating):
+        return "it has no power readings, and GPUs are compared at equal power"
+    if subject.digest is None or subject.digest.operating is None:
+        return "it has under a minute of recent readings with power"
+    return "no other GPU of its model ran near its power in the same three days"
 
 
 def _free_clocks_mhz(survey: Survey) -> dict[str | None, float]:

@@ -84,8 +84,10 @@ def gain_words(job: Done) -> str:
 
 def _why_this_warm(story: Story) -> str:
     peers = story.found.peers
+    if neighbour := story.found.heated_by:
+        return f"The load of its neighbour {neighbour.label} heats it by {neighbour.heats_k:.0f} K."
     if peers is None:
-        return "It has no peers to be compared with."
+        return f"It was not compared with peers: {story.found.peers_reason or 'it is retired'}."
     if (peers.position_offset_k or 0) >= _NOTABLE_K:
         return "Its host's position makes it warmer than others."
     if peers.offset_k >= _NOTABLE_K:
@@ -134,7 +136,8 @@ def _model(story: Story) -> Iterator[str]:
 def _peers(story: Story) -> Iterator[str]:
     if peers := story.found.peers:
         whom = f"{peers.count} in its {peers.scope}"
-        yield f"At {peers.power_w:.0f} W: {peers.offset_k:+.1f} K from the median of {whom}."
+        least = "" if peers.own_power_w is None else "at least "
+        yield f"At {peers.power_w:.0f} W: {least}{peers.offset_k:+.1f} K from the median of {whom}."
         if peers.slot_offset_k is not None:
             yield f"{peers.slot_offset_k:+.1f} K from its slot in other hosts."
         if peers.position_offset_k is not None:

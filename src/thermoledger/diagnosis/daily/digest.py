@@ -9,7 +9,7 @@ from thermoledger.diagnosis.daily.observation import Clocks, Ending, Observation
 from thermoledger.diagnosis.daily.symptoms import Symptoms, symptoms_of
 from thermoledger.diagnosis.drift.trend import Trend, trend_of
 from thermoledger.diagnosis.links.fabric import LinkTrend, errors_per_hour, link_trends
-from thermoledger.diagnosis.peers.comparison import Operating, operating_of
+from thermoledger.diagnosis.peers.operating import Operating, operating_of
 from thermoledger.diagnosis.peers.positions import Stay, stays_of
 from thermoledger.diagnosis.thermal.grid import middle
 from thermoledger.diagnosis.thermal.model import ThermalModel

@@ -40,6 +40,8 @@ GROUP_SHARE_RISING = 0.7
 LONE_INLET_FACTOR = 1.5
 # A true rise in resistance also makes the device hotter, by at least this share of what it implies.
 MIN_SHARE_HOTTER = 0.3
+# A GPU's own readings must show this share of a rise that is measured against other GPUs.
+MIN_SHARE_OWN = 0.6
 
 
 class Drift(msgspec.Struct, frozen=True):
@@ -107,7 +109,11 @@ def _resistance_drifts(
     near = replace(near, needed=near.needed - confirmed * least * RELIEF_IF_CONFIRMED)
     unmistakable = absolute.rise.sigmas >= share * UNMISTAKABLE_SIGMAS
     absolute = replace(absolute, needed=absolute.needed - unmistakable * least * RELIEF_IF_HOTTER)
-    stands_out = near.passes & is_hotter & (absolute.rise.shift > share * near.needed / 3)
+    stands_out = (
+        near.passes
+        & is_hotter
+        & (absolute.rise.shift > share * np.maximum(near.needed, near.rise.shift) / 3)
+    )
     # With no neighbours, or with so many bad ones that the median moved, its own past must do.
     unopposed = np.isnan(near.rise.shift) | (near.moving & is_hotter)
     on_its_own = absolute.passes & unopposed & ~in_rising_group & ~stands_out
@@ -126,7 +132,11 @@ def _inlet_drifts(
     near, sensed = of_one(table.neighbours), of_one(lambda _: table.sensor_c)
     alone = np.isnan(near.rise.shift)
     for tested, able, scope in ((near, ~alone, "near"), (sensed, alone, "sensor")):
-        passed = able & tested.passes & absolute.moving
+        # A neighbour that got cooler is no evidence, so its own level must have risen too.
+        least_k = tested.share * MIN_SHARE_OWN * np.maximum(tested.rise.shift, tested.needed)
+        passed = (
+            able & tested.passes & absolute.moving & (tested.change_in(table.level_k) >= least_k)
+        )
         # At a steady load, a warmer inlet and a higher resistance look the same.
         told = (tested.rise.recent & np.isfinite(tested.days.pack(table.gain))).sum(axis=1) >= 2
         found += _describe(table, tested, passed & told, "position", scope)
@@ -152,6 +162,7 @@ def _shared(
         worse = tested.change_in(table.within(scope)(values)) > least
         shift = tested.change_in(values - against(values))
         rising = tested.moving & worse & (shift >= tested.share * tested.rise.shift / 3)
+        rising &= tested.change_in(values) > 0
         passing, members = tested.passes & rising, np.zeros_like(claimed)
         together = np.ones(len(values), np.intp)
         for rows in (rows[np.isfinite(shift[rows])] for rows in groups):
@@ -176,13 +187,15 @@ def _describe(
     scope: str,
     together: Sequence[int] = (),
 ) -> list[Drifted]:
-    rise = tested.rise
+    rise, shift = tested.rise, tested.rise.shift
+    if cause not in RESISTANCE_CAUSES:  # never more than its own readings show
+        shift = np.fmin(shift, tested.change_in(table.level_k))
     return [
         Drifted(
             row=row,
             cause=cause,
             scope=scope,
-            shift=float(rise.shift[row]),
+            shift=float(shift[row]),
             sigmas=float(rise.sigmas[row]),
             rise_k=float(table.rise_k[row]),
             baseline_days=int(rise.baseline[row].sum()),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thermoledger.diagnosis.drift.change import SIGMAS, Days, Rise, find_rise, low_median
+from thermoledger.diagnosis.drift.change import SIGMAS, Days, Rise, find_rise, low_median, mean_over
 from thermoledger.diagnosis.drift.trend import Trend
 from thermoledger.diagnosis.peers.places import SCOPES, Place, groups_in
 from thermoledger.diagnosis.thermal.grid import Mask
@@ -23,6 +23,8 @@ GAIN_PER_FAN = 0.6
 GROUP_GAIN_PER_K_COOLER = 0.012
 GAIN_PER_LIGHTER_LOAD = 0.05
 LEVEL_OF_LOST_AIRFLOW_K = 2.0  # behind fans, it looks partly like a warmer room
+GAIN_IF_COARSE = 0.08  # hourly means hide how the load was spread within each hour
+COARSE_DAYS, COARSE_HOTTER_K = 5, 2.0
 _LEAVE_ONE_OUT_GROUPS = 16
 
 # Maps figures by (device, day) to others of the same shape.
@@ -95,6 +97,7 @@ class DriftTable:
         self._host_fan = np.log(table[8].clip(min=1), out=table[8])
         self.days, self.trends = days, trends
         self.rise_k = np.array([trend.rise_k for trend in trends])
+        self._is_coarse = np.array([trend.is_coarse for trend in trends])
         self._has_fans = bool(np.isfinite(self._fan).any() or np.isfinite(self._host_fan).any())
         self.gain_days = Days(self.current & np.isfinite(self.gain))
         self.level_days = Days(self.current & np.isfinite(self.level_k))
@@ -153,10 +156,26 @@ class DriftTable:
             min=0
         )
         allowance = np.maximum(for_room, GAIN_PER_FAN * self.fan_drop(rise, days, subject))
+        allowance += GAIN_IF_COARSE * self._is_coarse
         if subject is not own:
             lighter = -rise.change_in(days.pack(subject(self.load) - against(self.load)))
             allowance += GAIN_PER_LIGHTER_LOAD * np.nan_to_num(lighter).clip(min=0)
-        return RiseTest(rise, np.log1p(least) + allowance, days, gain, self.gain_share)
+        needed = np.log1p(least) + allowance
+        if self._is_coarse.any():
+            needed[self._is_coarse & ~self._is_confirmed(rise, days, subject, gain, needed)] = (
+                np.inf
+            )
+        return RiseTest(rise, needed, days, gain, self.gain_share)
+
+    def _is_confirmed(
+        self, rise: Rise, days: Days, subject: View, gain: Floats, needed: Floats
+    ) -> Mask:
+        """A slope from coarse readings counts if it lasts, and the same days are hotter too."""
+        latest = np.where(days.slot >= days.count - COARSE_DAYS, days.pack(gain), np.inf)
+        lasting = np.fmin.reduce(latest, axis=1) - mean_over(days.pack(gain), rise.baseline)
+        hotter_k = rise.change_in(days.pack(subject(self.level_k)))
+        share = self.gain_share
+        return np.asarray((lasting >= share * needed / 2) & (hotter_k >= share * COARSE_HOTTER_K))
 
     def test_level(
         self, values_k: Floats, least_k: float, subject: View, against: View = np.zeros_like

@@ -18,6 +18,11 @@ BASELINE_DAYS = 14
 MIN_COVERED_S = 900.0
 MIN_SPREAD_K = 1.5
 MIN_SHARE_MATCHED = 0.3
+# A power counts as seen in the baseline within this share of itself, or of the highest there.
+NEAR_POWER, NEAR_HIGHEST = 0.08, 0.04
+# With hourly means the room's daily swing is mixed in, so the load must move it further.
+MIN_COARSE_SPREAD_K = 4.0
+MIN_COARSE_DAYS = 3
 MAX_UNCERTAINTY = 0.07
 # After this many days at powers that the baseline never met, the new workload gets its own.
 UNMATCHED_DAYS = 7
@@ -45,6 +50,7 @@ class Trend:
     load: Floats  # log of the mean power
     uncertainty: Floats  # (day, 2): a change here is a standard error that the workload adds
     rise_k: float  # the baseline's mean rise above its effective inlet
+    is_coarse: bool = False  # its slope comes from readings too far apart to fit a model
 
     def on_days(self, kept: NDArray[np.bool_]) -> "Trend":
         """Keeps only these days, in single precision."""
@@ -62,11 +68,16 @@ class _Bands:
     share: Floats
     fan: Floats
     fitted: NDArray[np.bool_]
+    coarse: NDArray[np.bool_]
 
 
 def trend_of(observations: Sequence[Observation], since_s: float = -np.inf) -> Trend | None:
     """The baseline is the first days that begin at or after `since_s`."""
-    seen = [(o, o.load) for o in observations if o.load and o.covered_s >= MIN_COVERED_S]
+    seen = [
+        (o, o.load)
+        for o in observations
+        if o.load and (o.covered_s >= MIN_COVERED_S or o.is_coarse)
+    ]
     start = sum(o.first_s < since_s for o, _ in seen)
     if start == len(seen):
         return None
@@ -89,6 +100,7 @@ def _bands(seen: list[tuple[Observation, Load]]) -> _Bands:
         np.array([curve.share for curve in curves]),
         np.array([curve.fan or no_fan for curve in curves]),
         np.array([bool(o.model and o.model.uncertainty <= MAX_UNCERTAINTY) for o, _ in seen]),
+        np.array([o.is_coarse for o, _ in seen]),
     )
 
 
@@ -98,7 +110,13 @@ def _compare(seen: list[tuple[Observation, Load]], bands: _Bands, start: int) ->
     both = np.concatenate((baseline, shaping))
     met_w = bands.power_w[both][bands.share[both] >= 0.01]
     low_w, high_w = float(met_w.min()), max(float(met_w.max()), 1.0)
-    matched = (bands.power_w >= low_w - 0.05 * high_w) & (bands.power_w <= 1.08 * high_w)
+    matched = _is_near(bands.power_w, met_w, high_w)
+    if bands.coarse[baseline].all() and len(baseline) > MIN_COARSE_DAYS:
+        # One day's few hours at a power may have been one unusual job.
+        days_met = (bands.power_w[day][bands.share[day] > 0] for day in baseline)
+        matched = (
+            np.sum([_is_near(bands.power_w, w, high_w) for w in days_met], 0) >= MIN_COARSE_DAYS
+        )
     weights = bands.share * matched
     shares = weights.sum(axis=1, keepdims=True)
     weights = weights / np.where(shares >= MIN_SHARE_MATCHED, shares, np.nan)
@@ -110,14 +128,15 @@ def _compare(seen: list[tuple[Observation, Load]], bands: _Bands, start: int) ->
     if models:
         rise_k = mean_w * sum(model.resistance_k_per_w for model in models) / len(models)
         expected_c = _shape(basis, bands.die_c, bands.share, shaping)
-    else:  # at one steady power any plausible slope will do, since only like powers are compared
+    else:
         rise_k = max(_by_day(bands.die_c, bands.share)[baseline].mean() - USUAL_INLET_C, 1.0)
-        expected_c = bands.power_w * rise_k / mean_w
+        expected_c = _through_baseline(bands, baseline, rise_k / mean_w)
 
     level_k = _from_baseline(_by_day(bands.die_c - expected_c, weights), baseline)
     spread_k = expected_c - _by_day(expected_c, weights)[:, None]
     variance = _by_day(spread_k**2, weights)
     measurable = bands.fitted & (variance >= MIN_SPREAD_K**2)
+    measurable |= bands.coarse & (variance >= MIN_COARSE_SPREAD_K**2)
     slope = _by_day(spread_k * bands.die_c, weights) / np.where(measurable, variance, np.nan)
     gain = np.log(slope.clip(0.2, 5))
     load = np.log([max(each.mean_w, 1.0) for _, each in seen])
@@ -136,7 +155,32 @@ def _compare(seen: list[tuple[Observation, Load]], bands: _Bands, start: int) ->
         load=load,
         uncertainty=uncertainty,
         rise_k=float(rise_k),
+        is_coarse=not models and bool(bands.coarse[start:].any()),
     )
+
+
+def _is_near(power_w: Floats, met_w: Floats, high_w: float) -> NDArray[np.bool_]:
+    """Between an idle and a full load lie powers that the baseline may never have met."""
+    met_w = np.sort(met_w)
+    above = met_w.searchsorted(power_w).clip(max=len(met_w) - 1)
+    apart_w = np.minimum(abs(met_w[above] - power_w), abs(met_w[(above - 1).clip(min=0)] - power_w))
+    return np.asarray(apart_w <= np.maximum(NEAR_POWER * power_w, NEAR_HIGHEST * high_w))
+
+
+def _through_baseline(bands: _Bands, baseline: NDArray[np.intp], k_per_w: float) -> Floats:
+    """With no model: a line through the baseline's own temperatures, in steps of a tenth in power.
+
+    Past its ends any plausible slope will do, since only powers near them are compared.
+    """
+    power_w, die_c, share = (v[baseline].ravel() for v in (bands.power_w, bands.die_c, bands.share))
+    step = np.rint(10 * np.log(power_w.clip(min=1))).astype(np.intp)
+    weights = np.bincount(step, share)
+    met = weights > 0
+    points_w, points_c = (
+        np.bincount(step, v * share)[met] / weights[met] for v in (power_w, die_c)
+    )
+    beyond_w = bands.power_w - bands.power_w.clip(points_w[0], points_w[-1])
+    return np.asarray(np.interp(bands.power_w, points_w, points_c) + k_per_w * beyond_w)
 
 
 def _by_day(values: Floats, weights: Floats) -> Floats:

@@ -1,0 +1,120 @@
+"""Drift on years of real servers, and on hourly means: python -m benchmarks.drift_years.
+
+Four servers of Cornell's BioHPC (charlottegressel/dc_workload_pipeline, MIT) logged the hourly mean
+of their GPUs for one to three years. They carry no health labels. Diagnosis sees them up to each
+month's start, as one fleet and each alone, and every drift is printed beside what the rows show at
+equal power. Simulated fleets, reduced to hourly means, show what such data can still reveal.
+"""
+
+import argparse
+import csv
+import io
+import tarfile
+from datetime import UTC, date, datetime, timedelta
+
+import numpy as np
+
+from tests.support.components import DATA_DIR
+from thermoledger.model.devices import gpu_device
+from thermoledger.model.series import Series, Track
+from thermoledger.sim.ageing import AgeingFleet, Fault, racked_devices
+from thermoledger.sim.ageing_trials import Trial
+
+ARCHIVE = "years/biohpc-four-servers.tar.xz"
+DAY_S, HOUR_S = 86_400, 3600
+EPOCH = date(1970, 1, 1)
+
+
+def read_servers(path):
+    with tarfile.open(path) as archive:
+        for member in filter(tarfile.TarInfo.isfile, archive):
+            text = io.TextIOWrapper(archive.extractfile(member), "utf-8-sig")
+            rows = [row for row in csv.DictReader(text, delimiter="\t") if _is_whole(row)]
+            by_time = {
+                _time_s(row): (float(row["tempave"]), float(row["powerave"])) for row in rows
+            }
+            time_s = np.array(sorted(by_time))
+            die_c, power_w = np.array([by_time[each] for each in time_s]).T
+            tracks = {
+                "die": Track(time_s, die_c, HOUR_S),
+                "power_w": Track(time_s, power_w, HOUR_S),
+            }
+            yield Series(gpu_device(host=rows[0]["name"]), tracks)
+
+
+def _is_whole(row):
+    return all(
+        (row[key] or "NULL") != "NULL" and float(row[key]) for key in ("tempave", "powerave")
+    )
+
+
+def _time_s(row):
+    return datetime.fromisoformat(row["timestamp"]).replace(tzinfo=UTC).timestamp()
+
+
+def by_day(series):
+    for day in np.unique(series.tracks["die"].time_s // DAY_S):
+        yield series.between(day * DAY_S, (day + 1) * DAY_S)
+
+
+def drifts(servers, days_of_month=(1,)):
+    """For every server at every cut: the date, the server, and its drift finding or None."""
+    trial = Trial(day for server in servers for day in by_day(server))
+    by_id = {server.device.id: server for server in servers}
+    for day in range(trial.first_day + 1, int(max(s.last_s for s in servers) // DAY_S) + 2):
+        if (when := EPOCH + timedelta(day)).day in days_of_month:
+            for key, device in trial.after(day - trial.first_day).devices.items():
+                found = (f for f in device.findings if f.kind in ("cooling_drift", "zone_drift"))
+                yield when, by_id[key], next(found, None)
+
+
+def rows_hotter_k(server, when):
+    """The last week against the first month, at the powers that both have, in 10% steps."""
+    die, power = server.tracks["die"], server.tracks["power_w"]
+    end_s, step = (when - EPOCH).days * DAY_S, np.rint(10 * np.log(power.values))
+    first = die.time_s < die.time_s[min(24 * 30, len(die) - 1)]
+    last = (die.time_s < end_s) & (die.time_s >= end_s - 7 * DAY_S)
+    changes_k = [
+        np.median(die.values[last & (step == each)]) - np.median(die.values[first & (step == each)])
+        for each in np.intersect1d(step[first], step[last])
+    ]
+    return np.median(changes_k) if changes_k else np.nan
+
+
+def hourly(series):
+    time_s = series.first_s + HOUR_S * np.arange(24.0)
+    means = {
+        name: series.tracks[name].values.reshape(24, -1).mean(axis=1) for name in ("die", "power_w")
+    }
+    return Series(series.device, {n: Track(time_s, v, HOUR_S) for n, v in means.items()})
+
+
+def print_simulated(seeds):
+    devices, found, false = racked_devices(1, 1, 8), [], []
+    for seed in seeds:
+        fault = Fault("paste", [devices[0].id], 14.5, 0.25)
+        trial = Trial(map(hourly, AgeingFleet(devices, 22, seed=seed, faults=[fault]).days()))
+        sick, *healthy = trial.causes_after(22).values()
+        found.append(any(kind == "cooling_drift" for kind, _ in sick))
+        false += map(bool, healthy)
+    print(f"Simulated hourly means: paste +25% found within a week in {sum(found)} of {len(found)}")
+    print(f"  false alarms: {sum(false)} of {len(false)}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--days", type=int, nargs="+", default=[1], help="of each month, to cut at")
+    args = parser.parse_args()
+    servers = list(read_servers(DATA_DIR / ARCHIVE))
+    for name, fleets in (("As one fleet", [servers]), ("Each alone", [[s] for s in servers])):
+        cuts = [cut for fleet in fleets for cut in drifts(fleet, args.days)]
+        raised = [cut for cut in cuts if cut[2]]
+        print(f"{name}: drift at {len(raised)} of {len(cuts)} cuts")
+        for when, server, finding in raised:
+            print(f"  {when} {server.device.host}: {finding.reason}")
+            print(f"    The rows show {rows_hotter_k(server, when):+.1f} K at equal power.")
+    print_simulated(range(500, 510))
+
+
+if __name__ == "__main__":
+    main()
