@@ -114,7 +114,7 @@ def test_every_listed_counter_is_read():
     rows = list(csv.reader(line for line in lines if line and not line.startswith("#")))
     assert {(len(row), row[1].strip()) for row in rows} == {(3, "gauge"), (3, "counter")}
     assert all(rules_for(row[0]) for row in rows)
-    channels = {rule.channel for row in rows for rule in rules_for(row[0])}
+    channels = {rule.channel.removeprefix("+") for row in rows for rule in rules_for(row[0])}
     assert channels >= {rule.channel for rule in rules_for("DCGM_FI_DEV_CLOCKS_EVENT_REASONS")}
     assert sum("nvlink" in channel for channel in channels) == 3
 

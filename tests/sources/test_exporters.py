@@ -235,3 +235,32 @@ def test_a_remembered_layout_reads_a_changed_page_as_a_new_parser_would(data):
     used.parse(text, 0)
     assert used.parse("\n".join(lines), 5) == new.parse("\n".join(lines), 5)
     assert used.skipped_lines == new.skipped_lines
+
+
+@pytest.mark.parametrize(
+    ("fields", "wanted"),
+    [
+        (
+            {"NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL": 5000, "NVLINK_CRC_DATA_ERROR_COUNT_TOTAL": 900},
+            {"nvlink_crc": 5900},
+        ),
+        ({"NVLINK_CRC_DATA_ERROR_L3_TOTAL": 9}, {"nvlink_crc/3": 9}),
+        (
+            {"NVLINK_ERROR_DL_CRC": 3, "NVLINK_ERROR_DL_REPLAY": 2, "NVLINK_ERROR_DL_RECOVERY": 1},
+            {"nvlink_crc": 3, "nvlink_replay": 2, "nvlink_recovery": 1},
+        ),
+        (
+            {"NVLINK_COUNT_RX_ERRORS": 7, "NVLINK_COUNT_LINK_RECOVERY_EVENTS": 1},
+            {"nvlink_crc": 7, "nvlink_recovery": 1},
+        ),
+        (
+            {"GPU_UTIL_RATIO": 97, "ROW_REMAP_UNCORRECTABLE_TOTAL": 2},
+            {"utilization_pct": 97, "rows_remapped_uncorrectable": 2},
+        ),
+        ({"XID_ERRORS": 79}, {"lost": 1}),
+        ({"XID_ERRORS": 13, "POWER_USAGE": 3868}, {}),
+    ],
+)
+def test_each_generations_fields(fields, wanted):
+    (gpu,) = parse_scrape(dcgm_text([{"GPU_TEMP": 50, **fields}]), 5, None)
+    assert gpu.values == {"die": 50, **wanted}

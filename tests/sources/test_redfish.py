@@ -81,14 +81,14 @@ def test_a_dgx_h100s_thermal_document():
         for die_c, memory_c in zip(dies_c, memories_c, strict=True)
     ]
     # Every sensor there claims to be an intake, a 59 °C retimer included.
-    assert (host.values["inlet/TEMP_AMBIENT"], host.values["inlet"]) == (22, 31)
+    assert (host.values["inlet/TEMP_AMBIENT"], host.values["inlet"]) == (22, 22)
     assert host.values["vrm"] == 46
 
 
 def test_a_dgx_h100s_thermal_metrics():
     host, *gpus = parse_document(real("dgx-h100-cpuboard-thermalmetrics"), 5, "dgx")
     assert [gpu.values["die"] for gpu in gpus] == [27, 31, 33, 36, 29, 31, 31, 31]
-    assert host.values["inlet"] == 32
+    assert host.values["inlet"] == 22
 
 
 def test_a_gb200s_metric_report():
@@ -98,7 +98,7 @@ def test_a_gb200s_metric_report():
     assert gpus[0].time_s == pytest.approx(
         datetime.fromisoformat("2025-01-06T22:56:02Z").timestamp(), abs=2
     )
-    assert host.values["inlet"] == 42.5
+    assert host.values["inlet"] == 39.25
 
 
 @pytest.mark.parametrize(
@@ -110,12 +110,37 @@ def test_a_gb200s_metric_report():
         ("Coolant Return", "", []),
         ("PSU1 Inlet", "Intake", []),
         ("38-PCI 5-I/O module", "SystemBoard", []),
+        ("GPU Temp", "GPU", ["die/GPU_Temp", "die"]),
+        ("HBM Temp", "SystemBoard", ["memory/HBM_Temp", "memory"]),
         ("GPU1 Margin", "GPU", []),
     ],
 )
 def test_other_makers_names(name, context, wanted):
     readings = parse_document(sensor(name, 50, PhysicalContext=context), 5, None)
     assert [channel for reading in readings for channel in reading.values] == wanted
+
+
+def test_the_inlet_is_the_air_before_it_has_passed_anything_warm():
+    named_c = {"01-Inlet Ambient": 20, "15-Board Inlet": 30, "GPU Inlet Temp": 34}
+    sensors = [{"Name": name, "ReadingCelsius": value_c} for name, value_c in named_c.items()]
+    (host,) = parse_document({"Temperatures": sensors}, 5, "n1")
+    assert host.values["inlet"] == 20
+
+
+@pytest.mark.parametrize("expanded", [False, True])
+def test_a_collection_in_pages_is_read_whole(open_source, expanded):
+    documents = bmc_documents()
+    members = documents[GPU_SENSORS]["Members"]
+    if expanded:
+        members = [documents[f"{GPU_SENSORS}/{n}"] for n in range(len(members))]
+    rest = f"{GPU_SENSORS}?$skip=2"
+    paged = {"Members@odata.nextLink": f"/redfish/v1{rest}"}
+    documents[GPU_SENSORS] = {"Members": members[:2], **paged}
+    documents[rest] = {"Members": members[2:], **paged}  # a last page that points to itself
+    with serving(Bmc(documents)) as url:
+        start = f"{url}/redfish/v1{GPU_SENSORS}" if expanded else url
+        gpu = open_source(f"redfish:{start}").read(0)[-1]
+    assert gpu.values == {"die": 61.5, "memory": 70, "vrm": 80, "power_w": 650}
 
 
 KEYS = st.sampled_from(

@@ -1,5 +1,6 @@
 """Every device's diagnosis, from its own past, its neighbours' and the time. Linear in devices."""
 
+import math
 import statistics
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -139,11 +140,13 @@ def _findings(survey: Survey, compared: Compared) -> dict[int, list[Finding]]:
 
 
 def _with_start(finding: Finding, earlier: Sequence[Finding]) -> Finding:
-    """A finding whose readings show no onset keeps the start that it already had."""
+    """An open finding keeps its start, though its evidence moves on. A new silence has its own."""
     before = matching(earlier, finding.kind, finding.cause)
-    if before is None or finding.since_s is not None:
+    if before is None or before.since_s is None or (finding.kind == "missing" and finding.since_s):
         return finding
-    return msgspec.structs.replace(finding, since_s=before.since_s)
+    return msgspec.structs.replace(
+        finding, since_s=min(before.since_s, finding.since_s or math.inf)
+    )
 
 
 def _describe(subject: Subject, position: Position, package: Package) -> DeviceDiagnosis:

@@ -5,10 +5,12 @@ Each period grows with the number of devices, so the share of a core that diagno
 
 import threading
 import time
+from collections.abc import Iterator
 
 import msgspec
 
 from thermoledger.control.figures import DeviceFigures
+from thermoledger.control.triage import is_alarming
 from thermoledger.diagnosis.drift.latency import LatencyDrift
 from thermoledger.diagnosis.findings import matching
 from thermoledger.diagnosis.fleet import Compared, FleetDiagnosis, compare, diagnose
@@ -17,6 +19,7 @@ from thermoledger.ledger.diagnosis import fleet as ledger_diagnosis
 from thermoledger.ledger.diagnosis.inputs import diagnosis_setup, subject_of
 from thermoledger.ledger.diagnosis.stored import diagnosis_time_s, load_diagnosis, store_diagnosis
 from thermoledger.ledger.records.maintenance import done_jobs, jobs_by_device
+from thermoledger.model import channels
 from thermoledger.server.context import Context
 from thermoledger.server.state.digests import Digests
 
@@ -105,6 +108,7 @@ class Diagnoser:
         found = diagnose(survey, jobs, self._compared)
         _date_new_findings(found, now_s)
         self._keep_unread(found, figures)
+        self._digests.prefer(_unexplained(found, figures))
         self._publish(found)
         self._store(found, now_s)
 
@@ -166,6 +170,19 @@ def _date_new_findings(found: FleetDiagnosis, now_s: float) -> None:
             msgspec.structs.replace(f, since_s=round(now_s, 3)) if f.since_s is None else f
             for f in findings
         ]
+
+
+def _unexplained(found: FleetDiagnosis, figures: list[DeviceFigures]) -> Iterator[str]:
+    """GPUs that are in trouble now and have no finding. A large fleet's round takes too long."""
+    for own in figures:
+        diagnosis = found.devices.get(own.device.id)
+        if (
+            diagnosis
+            and not diagnosis.findings
+            and own.now
+            and (own.now.get(channels.POWER_BRAKE) or is_alarming(own))
+        ):
+            yield own.device.id
 
 
 def _outline(diagnosis: FleetDiagnosis) -> dict[str, list[tuple[str, str]]]:

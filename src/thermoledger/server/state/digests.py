@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from thermoledger.diagnosis.daily.digest import Digest
 from thermoledger.diagnosis.daily.observation import Observation
@@ -36,6 +36,8 @@ class Digests:
         self._waiting: dict[str, None] = {}  # an ordered set
         self._tried: set[str] = set()
         self._round: deque[str] = deque()
+        self._urgent: deque[str] = deque()
+        self._was_urgent = False
         self._round_due_s = time.monotonic() + _SHORTEST_ROUND_S
         self._observed_to_s: dict[str, float] = {}
         self._jobs_digested: dict[str, Sequence[Job]] = {}
@@ -46,10 +48,14 @@ class Digests:
         self._queue_new_and_imported(devices)
         if self._waiting:
             self._catch_up(is_small=len(devices) <= SMALL_FLEET)
-        elif key := self._next_in_round():
+        elif key := self._next_urgent() or self._next_in_round():
             observations, _ = self._observe(key, stored_observations(self._ledger, key))
             self._digest(key, observations, self._jobs_digested.get(key, ()))
         self.caught_up |= not self._waiting
+
+    def prefer(self, device_ids: Iterable[str]) -> None:
+        """These devices take every second step until each has had one."""
+        self._urgent = deque(sorted(device_ids, key=self._digested_to_s))
 
     def apply_jobs(self, jobs: Mapping[str, Sequence[Job]]) -> None:
         """Digests again each device whose maintenance record has changed."""
@@ -86,6 +92,11 @@ class Digests:
             self._digest(key, observations, jobs.get(key, ()))
             self.resets += 1
             work += _WORK_PER_DEVICE + len(observations) + _WORK_PER_FRESH_DAY * fresh_days
+
+    def _next_urgent(self) -> str | None:
+        urgent = self._urgent
+        self._was_urgent = bool(urgent) and not self._was_urgent
+        return key if self._was_urgent and (key := urgent.popleft()) in self._tried else None
 
     def _next_in_round(self) -> str | None:
         """A round takes the devices with new readings, those that have waited longest first."""

@@ -7,6 +7,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
+from thermoledger.model import channels
 from thermoledger.model.devices import Device, gpu_device, host_device
 from thermoledger.model.readings import Reading
 from thermoledger.sources.redfish.sensors import Quantity, Sensor, classify
@@ -51,6 +52,8 @@ def as_readings(
             add_with_family(values.setdefault(slot, {}), channel, sensor.value)
             if sensor.time_s:
                 times_s[slot] = max(sensor.time_s, times_s.get(slot, 0))
+    if None in values:
+        _set_inlet(values[None])
     return [
         Reading(
             host_device(host) if slot is None else gpu_at(slot),
@@ -60,6 +63,19 @@ def as_readings(
         for slot in sorted(values, key=lambda slot: -1 if slot is None else slot)
         if has_temperature(values[slot])
     ]
+
+
+def _set_inlet(values: dict[str, float]) -> None:
+    """Air only warms on its way in, so the coolest of a host's inlet sensors reads the room."""
+    parts_c = [c for name, c in values.items() if name.startswith(f"{channels.INLET}/")]
+    if parts_c:
+        values[channels.INLET] = min(parts_c)
+
+
+def next_page(collection: Json) -> str:
+    """The path of the rest of a collection, or "". No document can name another server."""
+    path = text(collection, "Members@odata.nextLink")
+    return path if re.fullmatch(r"/redfish/[!-~]*", path) else ""
 
 
 def sensors_in(document: object) -> list[Sensor]:

@@ -31,6 +31,8 @@ def _words(pattern: str) -> re.Pattern[str]:
 _GPU = _words(r"(SXM|GPU)[ _-]?(\d{1,2})(?!\d)")
 # An HGX GPU's TEMP_1 counts down to its limit.
 _MARGIN = _words(r"limit|margin|headroom|tjmax|tcontrol|(?<![a-z])dts|HGX_GPU_(SXM_)?\d+_TEMP_1$")
+# Supermicro gives one sensor for the hottest of all GPUs, and one for their memory.
+_ALL_GPUS = _words(r"^(gpu|hbm)[ _-]?temp(erature)?$")
 _MEMORY = _words(r"hbm|dram|mem|_M$")
 _REGULATOR = _words(r"vrm|vreg|regulator|(?<![a-z])vr(?![a-z])")
 _COOLANT = _words(r"coolant|liquid|water")
@@ -70,7 +72,7 @@ def classify(sensor: Sensor) -> tuple[int | None, str] | None:
     # Exhaust air and return coolant follow the load, so they say little about the cooling.
     if _OUTGOING.search(name) or sensor.context in ("LiquidOutlet", "Exhaust"):
         return None
-    family = _family(sensor, of_gpu=slot is not None)
+    family = _family(sensor, of_gpu=slot is not None or bool(_ALL_GPUS.search(name)))
     if family is None:
         return None
     return (slot, family) if slot is not None else (None, f"{family}/{part_name(name)}")

@@ -11,7 +11,7 @@ from thermoledger.net.urls import redact
 from thermoledger.sources.base import SourceError
 from thermoledger.sources.polling.roster import Roster
 from thermoledger.sources.redfish.discovery import ROOT, documents_to_poll, identify_gpus
-from thermoledger.sources.redfish.documents import Json, as_readings, sensors_in
+from thermoledger.sources.redfish.documents import Json, as_readings, next_page, objects, sensors_in
 from thermoledger.sources.redfish.sensors import Sensor, classify
 from thermoledger.sources.remote import Remote, source_error
 from thermoledger.sources.settings import SourcesSettings
@@ -21,6 +21,7 @@ WALK_PER_READ_S = 10.0
 WALK_AGAIN_S = 3600.0
 MAX_WALKED_DOCUMENTS = 2000
 MAX_DOCUMENT_BYTES = 4 << 20
+MAX_PAGES = 32
 STALE_AFTER_S = 60.0
 # BMCs lock an account after a few failed logins, and with it everyone else who uses it.
 LOGIN_RETRY_S = 300.0
@@ -170,6 +171,16 @@ class RedfishSource:
         return document
 
     def _get(self, path: str) -> Json:
+        """A collection that comes in pages is returned whole."""
+        page = document = self._get_page(path)
+        asked = {path}
+        while (rest := next_page(page)) and rest not in asked and len(asked) < MAX_PAGES:
+            asked.add(rest)
+            page = self._get_page(rest)
+            document["Members"] = objects(document, "Members") + objects(page, "Members")
+        return document
+
+    def _get_page(self, path: str) -> Json:
         document = http.get_json(
             self._base + path,
             headers={"Accept": "application/json", "OData-Version": "4.0"},
