@@ -222,5 +222,6 @@ def test_the_parts_of_a_capture_are_read_once_cut_out(save):
     assert every_field.values("die") == [28, 52]
     assert every_field.values("memory") == [32, 40]
     assert every_field.values("power_w") == [77.71, 627.40]
-    assert every_field.notes.warnings == []
+    (note,) = every_field.notes.warnings
+    assert ": 'module.power.draw.average [W]', 'module.power.draw.instant [W]' are not" in note
     assert read(save("".join(lines[1783:1790])), interval_s=1).values("memory")[:2] == [31, 32]

@@ -5,8 +5,9 @@ import re
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
 from typing import NamedTuple
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from thermoledger.logs.options import DateOrder, quoted
+from thermoledger.logs.options import DateOrder, LogOptions, quoted
 from thermoledger.model.errors import ThermoledgerError
 
 # 2000 to 2100. A smaller number is elapsed time, or a date that has lost digits.
@@ -56,6 +57,27 @@ def parse_minute(text: str, zone: tzinfo | None, order: DateOrder | None) -> Min
     hour = _parse_hour(clock[1], int(clock[2]), clock[4], zone, order)
     past_s = int(clock[3]) * 60
     return hour and Minute(hour.start_s + past_s, hour.repeat_s + past_s, hour.dated)
+
+
+def parse_zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ThermoledgerError(
+            f"{name!r} is not a time zone, such as UTC or Europe/Berlin"
+        ) from None
+
+
+def parse_stamp(text: str, options: LogOptions) -> float | None:
+    """The time on a line such as `date` writes, or None if the line is something else."""
+    with contextlib.suppress(ThermoledgerError):
+        time_s = parse_time(text, options.timezone)
+        return time_s if time_s >= EARLIEST_S else None
+    if clock := re.fullmatch(r"(.{0,40}\d:\d\d:)(\d\d)(.{0,20})", text):
+        minute = parse_minute(clock[1] + clock[3], options.timezone, options.date_order)
+        if minute and minute.dated:
+            return minute.start_s + int(clock[2])
+    return None
 
 
 @lru_cache(maxsize=1 << 14)

@@ -45,6 +45,12 @@ class LogNotes:
         if len(self.skipped) < MAX_EXAMPLES:
             self.skipped.append(f"{name}:{line}: {why}")
 
+    def lines(self) -> list[str]:
+        """What to tell the user."""
+        count = f"skipped {self.skipped_rows:,} {'row' if self.skipped_rows == 1 else 'rows'}"
+        skipped = [count, *(f"  {each}" for each in self.skipped)] if self.skipped_rows else []
+        return [*self.warnings, *skipped]
+
     def warn(self, warning: str) -> None:
         if len(self.warnings) < MAX_WARNINGS and warning not in self.warnings:
             self.warnings.append(warning)

@@ -5,9 +5,9 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from thermoledger.logs.columns.layout import Roles
+from thermoledger.logs.columns.layout import Roles, listed
 from thermoledger.logs.files import archives
-from thermoledger.logs.formats import black_box, registry
+from thermoledger.logs.formats import black_box, frames, registry
 from thermoledger.logs.gathering import assemble
 from thermoledger.logs.gathering.future import refuse_future
 from thermoledger.logs.gathering.recording import LogFile, Recording
@@ -25,18 +25,19 @@ READING_SHARE = 0.6
 
 
 def read_logs(
-    paths: Sequence[str],
+    sources: Sequence[object],
     options: LogOptions,
     notes: LogNotes,
     progress: Callable[[float], None] | None = None,
 ) -> Iterator[Series]:
-    """Each device's pieces in time order, one device after another. "-" is standard input.
+    """Each device's pieces in time order, one device after another.
 
+    A source is a path, "-" for standard input, a file object or a DataFrame.
     Every file is read, and any refusal raised, before the first piece is yielded.
     """
     report_progress = progress or (lambda _: None)
     with contextlib.closing(Spool()) as spool:
-        recordings = _Gatherer(paths, options, notes, spool, report_progress).gather()
+        recordings = _Gatherer(sources, options, notes, spool, report_progress).gather()
         groups = assemble.group_by_device(recordings, spool, options, notes)
         notes.devices = [(r.device, r.first_s, r.last_s) for group in groups for r in group]
         total_rows = sum(run.rows for recording in recordings for run in recording.runs)
@@ -52,20 +53,24 @@ def read_logs(
 class _Gatherer:
     def __init__(
         self,
-        paths: Sequence[str],
+        sources: Sequence[object],
         options: LogOptions,
         notes: LogNotes,
         spool: Spool,
         progress: Callable[[float], None],
     ) -> None:
+        paths = [os.fspath(each) for each in sources if isinstance(each, str | os.PathLike)]
         self._paths = list({os.path.realpath(path): path for path in paths}.values())
+        self._objects = [each for each in sources if not isinstance(each, str | os.PathLike)]
         self._options, self._notes, self._spool, self._progress = options, notes, spool, progress
-        self._roles = Roles(options)
+        self._roles = Roles(options, registry.COLUMN_DIALECTS)
         self._total_bytes = sum(os.path.getsize(p) for p in self._paths if os.path.isfile(p))
         self._read_bytes = 0
 
     def gather(self) -> list[Recording]:
         recordings = [recording for path in self._paths for recording in self._read_path(path)]
+        for number, source in enumerate(self._objects, 1):
+            recordings += self._read_object(number, source)
         for name in self._roles.unmatched:
             raise ThermoledgerError(f"--column: no file has a column {quoted(name)}")
         return recordings
@@ -83,10 +88,28 @@ class _Gatherer:
             file = self._new_file(archives.display_name(path))
             black_box.read_path(file, Path(path))
             return _accept(file)
+        members = archives.open_members(path, self._notes, self._count)
+        return self._read_members(archives.display_name(path), members)
+
+    def _read_object(self, number: int, source: object) -> list[Recording]:
+        name = type(source).__name__ + (f" {number}" if len(self._objects) > 1 else "")
+        if frames.is_frame(source):
+            file = self._new_file(name)
+            frames.read_frame(file, source)
+            return _accept(file)
+        if not hasattr(source, "read"):
+            raise ThermoledgerError(f"a {name} is not a path, a file object or a DataFrame")
+        if isinstance(path := getattr(source, "name", None), str):
+            name = archives.display_name(path)
+        return self._read_members(name, archives.stream_members(name, source, self._notes))
+
+    def _read_members(
+        self, whole_name: str, members: Iterator[tuple[str, archives.Peekable]]
+    ) -> list[Recording]:
         recordings: list[Recording] = []
         passed_over: list[NoTemperatureError] = []
-        with archives.refusing_damage(archives.display_name(path)):
-            for name, stream in archives.open_members(path, self._notes, self._count):
+        with archives.refusing_damage(whole_name):
+            for name, stream in members:
                 file = self._new_file(name)
                 try:
                     registry.read_content(file, stream)
@@ -94,7 +117,7 @@ class _Gatherer:
                 except NoTemperatureError as error:
                     passed_over.append(error)
         if not recordings:
-            empty = NoTemperatureError(f"{archives.display_name(path)}: holds no files")
+            empty = NoTemperatureError(f"{whole_name}: holds no files")
             raise passed_over[0] if passed_over else empty
         for cause in passed_over:
             self._notes.warn(f"passed over {cause}")
@@ -107,6 +130,9 @@ def _accept(file: LogFile) -> list[Recording]:
     recordings = [recording for recording in file.recordings.values() if recording.channels]
     if not any(ch.kind(name) == "temperature" for r in recordings for name in r.channels):
         raise NoTemperatureError(f"{file.name}: no usable temperature: {_why_unusable(file)}")
+    if names := sorted(file.left_out, key=lambda name: "gpu" not in name.lower()):
+        unused = f"{listed(names)} {'is' if len(names) == 1 else 'are'} not used"
+        file.warn(f"{unused}; to count one, give its role with --column NAME=ROLE")
     if file.first_impossible:
         file.warn(f"values outside −40 to 150 °C are left out, such as {file.first_impossible}")
     for channel in sorted({name for r in file.recordings.values() for name in r.constant_zeros}):
@@ -128,6 +154,8 @@ def _why_unusable(file: LogFile) -> str:
         return "it is always 0, which is how a missing sensor reads"
     if file.recordings:
         return "every value is N/A or empty"
+    if file.left_out and not file.first_skipped:
+        return f"it has only {listed(list(file.left_out))}, and no GPU, board, inlet or coolant"
     return f"no row can be read ({file.first_skipped})" if file.first_skipped else "it has no rows"
 
 

@@ -4,12 +4,12 @@ import argparse
 import time
 
 from thermoledger.cli.options.ledger import add_ledger_options, open_chosen_ledger
-from thermoledger.cli.options.times import time_or_age
 from thermoledger.cli.render.incidents import incident_count, incident_lines
 from thermoledger.cli.render.output import print_json
 from thermoledger.ledger.diagnosis.inputs import diagnosis_setup
 from thermoledger.ledger.head.status import status_now
 from thermoledger.ledger.records.incidents import add_incidents, decide, find_incident
+from thermoledger.logs.times import time_or_age
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.settings import SettingsFile
 

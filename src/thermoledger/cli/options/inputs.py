@@ -39,9 +39,5 @@ def read_inputs(
 
 
 def print_notes(notes: LogNotes) -> None:
-    for warning in notes.warnings:
-        warn(warning)
-    if notes.skipped_rows:
-        warn(f"skipped {notes.skipped_rows:,} {'row' if notes.skipped_rows == 1 else 'rows'}")
-    for located in notes.skipped:
-        warn(f"  {located}")
+    for line in notes.lines():
+        warn(line)

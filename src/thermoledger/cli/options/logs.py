@@ -2,11 +2,12 @@
 
 import argparse
 import time
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from zoneinfo import ZoneInfo
 
 from thermoledger.cli.options.common import positive_number
-from thermoledger.logs.dates import parse_time
+from thermoledger.logs.dates import parse_time, parse_zone
 from thermoledger.logs.options import LogOptions
+from thermoledger.model.errors import ThermoledgerError
 
 
 def add_log_options(parser: argparse.ArgumentParser) -> None:
@@ -14,8 +15,8 @@ def add_log_options(parser: argparse.ArgumentParser) -> None:
         "files",
         nargs="+",
         metavar="FILE",
-        help="nvidia-smi CSV, dmon or XML, a saved scrape, CSV or JSON Lines; "
-        "may be compressed or in a tar archive; - is standard input",
+        help="any output of nvidia-smi, another tool's log, a saved scrape, CSV, JSON or Parquet; "
+        "may be compressed or in an archive; - is standard input",
     )
     parser.add_argument(
         "--interval",
@@ -72,8 +73,6 @@ def _column(text: str) -> tuple[str, str]:
 
 def _zone(text: str) -> ZoneInfo:
     try:
-        return ZoneInfo(text)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is not a time zone, such as UTC or Europe/Berlin"
-        ) from None
+        return parse_zone(text)
+    except ThermoledgerError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None

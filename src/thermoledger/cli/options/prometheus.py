@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
-from thermoledger.cli.options.times import chosen_span
 from thermoledger.cli.render.output import warn
 from thermoledger.cli.render.progress import Progress
+from thermoledger.logs.times import chosen_span
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.series import Series
 from thermoledger.model.settings import SettingsFile

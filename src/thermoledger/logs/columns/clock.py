@@ -183,6 +183,9 @@ def _steps_like_days(numbers: Floats) -> bool:
 def _split(cells: pl.Series) -> pl.DataFrame:
     """Each timestamp's seconds, and its text without them."""
     plain = cells.str.strip_chars().str.replace(_COMPACT, "${1}-${2}-${3} ${4}:${5}:${6}")
+    # HWiNFO writes 8:0:5 for 08:00:05.
+    plain = plain.str.replace(r"(\d):(\d):", "${1}:0${2}:")
+    plain = plain.str.replace(r"^([^:]*\d:\d\d):(\d)(\D|$)", "${1}:0${2}${3}")
     before, second, after = pl.col("1"), pl.col("2"), pl.col("3")
     return (
         plain.str.extract_groups(_PARTS)

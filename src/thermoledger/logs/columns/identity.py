@@ -5,6 +5,7 @@ import unicodedata
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 
 from thermoledger.logs.columns import names as co
 from thermoledger.model.devices import Device, Limits, gpu_device
@@ -27,6 +28,12 @@ def is_masked(uuid: str) -> bool:
 
 def is_mig_slice(cells: dict[str, str | None]) -> bool:
     return any(_MIG_SLICE.match(cells.get(role) or "") for role in (co.UUID, co.INDEX))
+
+
+def are_hosts(cells: pl.Series) -> bool:
+    """Whether a column called `name` holds machines' names, and not GPU models."""
+    host = r"^\s*[\w.-]*(node|host|server|worker|compute)[\w.-]*\s*$"
+    return cells.null_count() < len(cells) and bool(cells.str.contains(host).all())
 
 
 def is_unplaced(device: Device) -> bool:

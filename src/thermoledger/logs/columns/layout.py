@@ -1,9 +1,10 @@
 """Which of a table's columns give the time, the device and each channel."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from thermoledger.logs.columns import exported
 from thermoledger.logs.columns import names as co
 from thermoledger.logs.columns.names import Meaning
 from thermoledger.logs.options import LogOptions, NoTemperatureError, quoted
@@ -12,6 +13,9 @@ from thermoledger.model.errors import ThermoledgerError
 
 MAX_COLUMNS = 4096
 MAX_LISTED = 12
+
+# What a column's name means, if it is one that a certain tool writes.
+Dialect = Callable[[str], Meaning | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +34,8 @@ class Column:
 class Layout:
     names: tuple[str, ...]
     columns: tuple[Column, ...]  # those that were recognised, best first
+    left_out: tuple[str, ...] = ()  # they look like a temperature or a power, and are not used
+    note: str | None = None
 
     def first(self, role: str) -> Column | None:
         return next((column for column in self.columns if column.meaning.role == role), None)
@@ -65,7 +71,8 @@ class Layout:
 class Roles:
     """Recognises columns, with the user's --column flags going first."""
 
-    def __init__(self, options: LogOptions) -> None:
+    def __init__(self, options: LogOptions, dialects: Sequence[Dialect] = ()) -> None:
+        self._dialects = dialects
         self._stated: dict[str, Meaning] = {}
         self._unmatched: dict[str, str] = {}
         self._layouts = lru_cache(maxsize=64)(self._make_layout)
@@ -93,22 +100,29 @@ class Roles:
         return None
 
     def meaning(self, name: str) -> Meaning | None:
-        return self.stated(name) or co.recognise(name)
+        return self.stated(name) or self._recognised(name)
+
+    def _recognised(self, name: str) -> Meaning | None:
+        return next(filter(None, (dialect(name) for dialect in self._dialects)), co.recognise(name))
 
     def layout(self, names: Sequence[str], *, by_position: bool = True) -> Layout:
         return self._layouts(tuple(names), by_position)
 
     def _make_layout(self, names: tuple[str, ...], by_position: bool) -> Layout:
-        columns = []
+        is_export = co.LEDGER_ID in map(str.lower, names)
+        recognised = []
         for position, name in enumerate(names):
+            found = (is_export and exported.meaning_of(name)) or self._recognised(name)
             stated = self.stated(str(position + 1)) if by_position else None
-            stated = stated and co.with_details_of(name, stated)
-            if meaning := stated or self.meaning(name):
-                columns.append(Column(position, name, meaning))
-        columns = _without_false_gpus(columns)
+            stated = co.with_details_of(name, stated) if stated else self.stated(name)
+            if meaning := _with_owner_of(found, stated) if stated else found:
+                recognised.append(Column(position, name, meaning))
+        recognised, note = _with_maxima(recognised)
+        columns = _without_false_gpus(recognised)
         # Beside a plain `index`, which pandas writes for rows, `gpu` is the better guess.
         columns.sort(key=lambda c: (c.meaning.rank - (_names_gpu_index(c) * 100), c.position))
-        return Layout(names, tuple(_best_temperatures(columns)))
+        columns = _best_temperatures(columns)
+        return Layout(names, tuple(columns), _left_out(names, recognised, columns), note)
 
 
 def check(name: str, layout: Layout) -> None:
@@ -119,7 +133,7 @@ def check(name: str, layout: Layout) -> None:
     for column in layout.temperatures:
         meaning = column.meaning
         other = seen.setdefault((meaning.role, meaning.owner), column)
-        if other is not column:
+        if other is not column and not meaning.is_series:
             raise ThermoledgerError(
                 f"{name}: {quoted(other.name)} and {quoted(column.name)} could both be the "
                 f"{meaning.role} temperature; choose with --column NAME={meaning.role}, or give "
@@ -128,14 +142,64 @@ def check(name: str, layout: Layout) -> None:
 
 
 def no_temperature(name: str, layout: Layout) -> NoTemperatureError:
-    names = [name for name in layout.names if name]
-    listed = ", ".join(map(quoted, names[:MAX_LISTED])) + (", …" * (len(names) > MAX_LISTED))
-    cause = f"{name}: no temperature column among {listed}"
+    cause = f"{name}: no temperature column among {listed(list(filter(None, layout.names)))}"
     if margin := layout.first(co.MARGIN):
         cause += f"; {quoted(margin.name)} is a limit or a margin, not a temperature"
     if unclear := layout.first(co.UNCLEAR):
         cause += f"; it is not clear what {quoted(unclear.name)} measures"
     return NoTemperatureError(f"{cause}. If one of them is, name it with --column NAME=die")
+
+
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - MAX_LISTED} more" if len(names) > MAX_LISTED else ""
+    return ", ".join(map(quoted, names[:MAX_LISTED])) + more
+
+
+def _with_owner_of(found: Meaning | None, stated: Meaning) -> Meaning:
+    """--column gives a series its role. Its labels still say whose it is."""
+    if found and found.is_series and stated.is_measured:
+        return replace(found, role=stated.role, unit=stated.unit, rank=-1, is_assumed=False)
+    return stated
+
+
+def _with_maxima(columns: list[Column]) -> tuple[list[Column], str | None]:
+    """A table of means and maxima is read by its maxima, so that no peak is lost.
+
+    Without a mean beside it, a maximum may as well be a limit.
+    """
+    if any(column.meaning.role == ch.DIE for column in columns):
+        return columns, None
+    unclear = [column for column in columns if column.meaning.role == co.UNCLEAR]
+    statistics = {column: co.as_statistic(column.name) for column in unclear}
+    maxima = {
+        column: replace(column, meaning=found[1])
+        for column, found in statistics.items()
+        if found and found[0] == "max" and ("mean", found[1]) in statistics.values()
+    }
+    note = (
+        f"its temperatures are the maxima in {listed([column.name for column in maxima])}, so "
+        "means, minutes above and wear are upper bounds; --column NAME=die takes the means"
+    )
+    return [maxima.get(column, column) for column in columns], note if maxima else None
+
+
+def _left_out(
+    names: tuple[str, ...], recognised: list[Column], kept: list[Column]
+) -> tuple[str, ...]:
+    """A second power column fills the first one's holes, so only a full rival counts."""
+    unclear = {column.position for column in recognised if column.meaning.role == co.UNCLEAR}
+    accounted_for = {column.position for column in kept} - unclear
+    powers: dict[tuple[co.Owner, int], Column] = {}
+    for column in kept:
+        meaning = column.meaning
+        is_power = meaning.role == ch.POWER_W and not meaning.is_series
+        if is_power and powers.setdefault((meaning.owner, meaning.rank), column) is not column:
+            accounted_for.remove(column.position)
+    return tuple(
+        name
+        for position, name in enumerate(names)
+        if position in unclear or (position not in accounted_for and co.looks_important(name))
+    )
 
 
 def _without_false_gpus(columns: list[Column]) -> list[Column]:

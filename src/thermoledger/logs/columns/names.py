@@ -16,9 +16,11 @@ LIMITS = (
     *("max_operating_c", "slowdown_c", "shutdown_c"),
     *("memory_max_c", "power_limit_w", "max_clock_mhz"),
 )
+# Only in what `export` writes.
+LEDGER_ID, IDENTIFIED_BY, LABELS, INTERVAL = "ledger_id", "identity", "labels", "interval_s"
 IGNORE = "ignore"
 MARGIN = "margin"  # a limit, or the distance to one
-UNCLEAR = "unclear"  # a temperature, but of what?
+UNCLEAR = "unclear"  # a temperature or a power, but of what?
 
 HOST_SENSORS = tuple(row.name for row in ch.TABLE if row.of_host)
 
@@ -78,11 +80,13 @@ _NAMES = {
     UNIT: "unit, units",
     ch.POWER_W: "power draw, power, power usage, pwr, board power, power consumption, "
     "power draw average, power average, power avg, power draw instant, power usage instant, "
-    "board power draw, socket power, average graphics package power, socket graphics package power",
+    "board power draw, socket power, average graphics package power, "
+    "socket graphics package power, total board power, chip power draw, chip power, asic power",
     ch.ENERGY_J: "total energy consumption:mj, totec:mj, total energy, energy, energy consumed",
     ch.SM_CLOCK_MHZ: "clocks sm, sm clock, sm clk, smclk, clocks graphics, clocks gr, "
     "graphics clock, pclk, core clock, sclk, clock",
-    ch.UTILIZATION_PCT: "utilization, utilisation, util, gputl, usage, use, load, sm util, sm",
+    ch.UTILIZATION_PCT: "utilization, utilisation, util, gputl, usage, use, load, sm util, sm, "
+    "core load",
     ch.FAN_RPM: "fan rpm, fan speed rpm",
     ch.FAN_PCT: "fan speed, fan",
     ch.FREE_MEMORY_MB: "memory free, mem free, fb free",
@@ -112,23 +116,42 @@ _NAMES = {
 }
 _FILLER = {"gpu", "nvidia", "smi", "nvml", "dcgm", "fi", "dev", "current", "utc", "amd"}
 _TEMPERATURE_WORDS = {"temp", "temps", "temperature", "temperatures", "tmp"}
-_TEMPERATURE_FILLER = _TEMPERATURE_WORDS | {"deg", "degrees", "sensor", "thermal", "hottest", "t"}
+_TEMPERATURE_FILLER = _TEMPERATURE_WORDS | {"deg", "degree", "degrees", "t"}
+_TEMPERATURE_FILLER |= {"sensor", "thermal", "diode", "hottest"}
 _MARGIN_WORDS = {"tlimit", "limit", "margin", "headroom", "threshold", "target", "slowdown"}
 _MARGIN_WORDS |= {"shutdown", "crit", "critical", "op", "operating", "delta", "setpoint"}
-# The die's words come last, since "memory junction" and "SoC core" are not the die's.
+# The first that fits counts: "memory VRM" is a regulator, and "memory junction" is no hotspot.
+_PRECEDENCE = {ch.VRM: -1, ch.HOTSPOT: 1, ch.DIE: 2}
 _SENSOR_WORDS = {
     name: {name, *ch.BY_NAME[name].aliases}
-    for name in sorted(ch.TEMPERATURES, key=lambda name: (name == ch.DIE, name == ch.HOTSPOT))
+    for name in sorted(ch.TEMPERATURES, key=lambda name: _PRECEDENCE.get(name, 0))
 }
 _OTHER_PARTS = {"cpu", "nvme", "ssd", "disk", "psu", "nic", "dimm", "outlet", "exhaust"}
 _OTHER_PARTS |= {"out", "return"}  # what leaves a machine follows its load, not its cooling
 _OTHER_PARTS -= set(ch.TEMPERATURES)
 _STATISTICS = {"min", "max", "avg", "mean", "average", "peak", "std"}
+_MEANS = {"avg", "mean", "average"}
+_IMPORTANT = re.compile(
+    r"\b(?!attempt|templ|tempo)\w*(temp|power|watt)|\b(pwr|tmp|tj|tctl|tdie|hotspot|celsius)\b"
+    r"|\w (mw|kw|w|c|degc)$"
+)
+# With one of these, a column is a setting or a state, and no reading.
+_SETTING_WORDS = {"cap", "capping", "management", "state", "mode", "profiles", "smoothing"}
+_SETTING_WORDS |= {
+    "reasons",
+    "throttle",
+    "brake",
+    "braking",
+    "violation",
+    "inforom",
+} | _MARGIN_WORDS
 _SPELLINGS = [
     (re.compile(pattern), plain)
     for pattern, plain in (
         (r"\b(gtemp|tmptr|gputemp)\b", "gpu temp"),
         (r"\b(mtemp|mmtmp|memtemp)\b", "memory temp"),
+        (r"\b(temp|power)(ave|avg|mean|min|max)\b", r"\1 \2"),
+        (r"\bave\b", "avg"),
         (r"\bhot spot\b", "hotspot"),
         (r"\b(system gpu|gpus)\b", "gpu"),
         (r"\btemperatura?\b|\btempérature\b", "temp"),
@@ -157,6 +180,8 @@ class Owner(NamedTuple):
     is_host: bool
     gpu: int | None
     host: str | None
+    uuid: str | None = None
+    model: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,10 +192,14 @@ class Meaning:
     of_host: bool = False
     rank: int = 0  # of several columns with one role, the lowest wins
     host: str | None = None  # in a wide table of several machines
+    uuid: str | None = None
+    model: str | None = None
+    is_series: bool = False  # several columns may share its role, one after another in time
+    is_assumed: bool = False  # its name says whose it is, but not what
 
     @property
     def owner(self) -> Owner:
-        return Owner(self.of_host, self.gpu, self.host)
+        return Owner(self.of_host, self.gpu, self.host, self.uuid, self.model)
 
     @property
     def is_temperature(self) -> bool:
@@ -178,7 +207,7 @@ class Meaning:
 
     @property
     def is_measured(self) -> bool:
-        return self.is_temperature or self.role in _MEASURED
+        return self.is_temperature or ch.family(self.role) in _MEASURED
 
 
 _MEASURED = {*ch.BY_NAME, REASONS, XID} - {ch.LOST}
@@ -207,6 +236,20 @@ def words_of(name: str) -> str:
     for pattern, plain in _SPELLINGS:
         text = pattern.sub(plain, text)
     return text
+
+
+def looks_important(name: str) -> bool:
+    """Whether a column looks like a temperature or a power, and so must not be dropped unsaid."""
+    text = words_of(name[:200])
+    return bool(_IMPORTANT.search(text)) and _SETTING_WORDS.isdisjoint(text.split())
+
+
+def as_statistic(name: str) -> tuple[str, Meaning] | None:
+    """For a name such as `temp_max`: "max" or "mean", and what the rest of it means."""
+    words = words_of(name[:200]).split()
+    found = [word for word in words if word in _STATISTICS]
+    meaning = recognise(" ".join(w for w in words if w not in found)) if len(found) == 1 else None
+    return ("mean" if found[0] in _MEANS else found[0], meaning) if meaning else None
 
 
 def stated_meaning(role: str) -> Meaning | None:

@@ -118,6 +118,13 @@ def lost_rows(cells: pl.Series, numbers: Floats) -> Floats | None:
     return np.where(is_lost, 1.0, np.nan) if is_lost.any() else None
 
 
+def could_be_die(numbers: Floats) -> bool:
+    """A load often sits at 0 or 100, and a power or a clock goes far higher."""
+    known = numbers[np.isfinite(numbers)]
+    odd = (known < 10) | (known > _FAHRENHEIT_ONLY[0]) | (known == 100)
+    return bool(np.count_nonzero(odd) <= len(known) / 50)
+
+
 def may_be_fahrenheit(column: Column, cells: pl.Series, numbers: Floats) -> bool:
     """Much of a die's time at what only °F makes likely. One stuck value is a fault instead."""
     meaning = column.meaning

@@ -2,8 +2,9 @@
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import webencodings
@@ -14,8 +15,10 @@ from thermoledger.model.errors import ThermoledgerError
 
 BLOCK_BYTES = 4 << 20
 MAX_LINE_BYTES = 1 << 20
+MAX_DOCUMENT_BYTES = 32 << 20  # of JSON, which may be all on one line
 OPENING_LINES = 200
 
+_NUL_RUN_IN_A_LINE = re.compile(rb"(?<=[^\r\n\0])\0{8,}+(?=[^\r\n])")
 _COLOUR_CODE = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
 
 
@@ -64,8 +67,10 @@ class Block:
 
 
 def read_blocks(name: str, stream: Readable) -> Iterator[Block]:
-    first_line, rest = 1, b""
+    first_line, rest, most_bytes = 1, b"", 0
     for chunk, is_last in _utf8_chunks(stream):
+        if not most_bytes:
+            most_bytes = MAX_DOCUMENT_BYTES if re.match(rb"[\s\[]*\{", chunk) else MAX_LINE_BYTES
         # A final carriage return may be half of a pair, so it waits for the next chunk.
         stop = len(chunk) if is_last else max(chunk.rfind(b"\n"), chunk.rfind(b"\r", 0, -1)) + 1
         if stop or is_last:
@@ -77,12 +82,19 @@ def read_blocks(name: str, stream: Readable) -> Iterator[Block]:
             data += b"\n"
         ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
         lengths = np.append(np.diff(ends, prepend=-1), len(rest))
-        if (too_long := lengths > MAX_LINE_BYTES).any():
+        if (too_long := lengths > most_bytes).any():
             line = first_line + int(too_long.argmax())
-            raise ThermoledgerError(f"{name}:{line}: a line may be 1 MiB long at most")
+            raise ThermoledgerError(
+                f"{name}:{line}: a line may be {most_bytes >> 20} MiB long at most"
+            )
         if data:
             yield Block(data, first_line, ends, unfinished)
         first_line += len(ends)
+
+
+def numbered_lines(first: Block, others: Iterable[Block]) -> Iterator[tuple[int, str]]:
+    for block in chain([first], others):
+        yield from enumerate(block.lines(), block.first_line)
 
 
 def _utf8_chunks(stream: Readable) -> Iterator[tuple[bytes, bool]]:
@@ -92,8 +104,10 @@ def _utf8_chunks(stream: Readable) -> Iterator[tuple[bytes, bool]]:
     while chunk:
         following = stream.read(BLOCK_BYTES)
         text = decoder.decode(chunk, final=not following).encode()
-        # A power cut leaves runs of NUL where the last writes should be.
-        yield text.translate(None, b"\0") if b"\0" in text else text, not following
+        if b"\0" in text:
+            # A power cut leaves a run of NUL for its last writes, and GPU-Z one after its header.
+            text = _NUL_RUN_IN_A_LINE.sub(b"\n", text).translate(None, b"\0")
+        yield text, not following
         chunk = following
 
 

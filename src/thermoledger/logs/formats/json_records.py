@@ -8,7 +8,7 @@ from typing import Any
 
 from thermoledger.logs.columns.names import TIME
 from thermoledger.logs.dates import parse_time
-from thermoledger.logs.files.lines import Block
+from thermoledger.logs.files.lines import MAX_DOCUMENT_BYTES, Block
 from thermoledger.logs.gathering.recording import LogFile
 from thermoledger.logs.options import quoted
 from thermoledger.logs.rows.records import Record, Records
@@ -16,8 +16,8 @@ from thermoledger.logs.rows.snapshots import UNTIMED, Snapshots
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.text import printable
 from thermoledger.sources import redfish
+from thermoledger.sources.redfish.documents import sensors_in
 
-MAX_DOCUMENT_BYTES = 32 << 20
 MAX_DEPTH = 16
 _BETWEEN_DOCUMENTS = re.compile(r"[\s,]*")
 
@@ -93,7 +93,11 @@ class JsonReader:
             self._file.skip(line, "not a JSON object")
         elif redfish.is_redfish(item):
             host = self._file.options.host
-            self._snapshots.add(redfish.parse_document(item, self._redfish_time(item), host))
+            readings = redfish.parse_document(item, self._redfish_time(item), host)
+            self._snapshots.add(readings)
+            for sensor in [] if readings else sensors_in(item):
+                if sensor.quantity == "temperature":
+                    self._file.leave_out(sensor.name)
         else:
             for moment in self._moments(line, item):
                 shared: Record = {}

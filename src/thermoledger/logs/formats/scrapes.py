@@ -1,11 +1,10 @@
 """Saved scrapes of an exporter: one, many in a row, or a dump with a time on every sample."""
 
-import contextlib
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from thermoledger.logs.dates import EARLIEST_S, parse_minute, parse_time
+from thermoledger.logs.dates import parse_stamp
 from thermoledger.logs.files.lines import Block
 from thermoledger.logs.gathering.recording import LogFile
 from thermoledger.logs.options import NoTemperatureError, quoted
@@ -69,23 +68,11 @@ class ScrapeReader:
             self._lines[number] = line
         elif line.startswith(("# HELP", "# TYPE")) or not re.search(r"\w", line):
             return
-        elif (time_s := self._stamp(line.lstrip("# "))) is not None:
+        elif (time_s := parse_stamp(line.lstrip("# "), self._file.options)) is not None:
             self._end_scrape()
             self._time_s = time_s
         elif not line.startswith("#"):
             self._file.skip(number, f"{quoted(line)} is not a sample")
-
-    def _stamp(self, text: str) -> float | None:
-        """The time on a line that `date` wrote ahead of a scrape."""
-        options = self._file.options
-        with contextlib.suppress(ThermoledgerError):
-            time_s = parse_time(text, options.timezone)
-            return time_s if time_s >= EARLIEST_S else None
-        if clock := re.fullmatch(r"(.{0,40}\d:\d\d:)(\d\d)(.{0,20})", text):
-            minute = parse_minute(clock[1] + clock[3], options.timezone, options.date_order)
-            if minute and minute.dated:
-                return minute.start_s + int(clock[2])
-        return None
 
     def _end_scrape(self) -> None:
         if not self._lines:

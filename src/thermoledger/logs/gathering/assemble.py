@@ -7,14 +7,14 @@ from itertools import pairwise
 
 import numpy as np
 
-from thermoledger.logs.gathering.recording import CONFLICT, IMPOSSIBLE_POWER, MAX_DEVICES, Recording
+from thermoledger.logs.gathering.intervals import StatedIntervals
+from thermoledger.logs.gathering.recording import CONFLICT, MAX_DEVICES, Recording
 from thermoledger.logs.gathering.spool import Rows, Spool
 from thermoledger.logs.options import LogNotes, LogOptions
 from thermoledger.model import channels as ch
 from thermoledger.model.devices import Device, host_device
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.series import Floats, Series, Track, gap_limit_s, usual_interval_s
-from thermoledger.sources.power_spikes import power_spikes
 
 COMPARED_S = 600.0
 
@@ -55,8 +55,10 @@ def series_of(
     group: Sequence[Recording], spool: Spool, options: LogOptions, notes: LogNotes
 ) -> Iterator[Series]:
     device = max(group, key=lambda recording: recording.last_s).device
-    intervals_s = _intervals(group, options)
-    names = _final_names(set(intervals_s))
+    measured_s = _intervals(group, options)
+    changes = [change for recording in group for change in recording.interval_changes]
+    stated = StatedIntervals([] if options.interval_s else changes, measured_s)
+    names = {name: name for name in measured_s} if changes else _final_names(set(measured_s))
     families = [_Hottest(family, names) for family in _families_to_derive(names)]
     runs = [
         replace(run, channels=tuple(name if name in kept else "" for name in run.channels))
@@ -64,23 +66,19 @@ def series_of(
         for kept in [recording.channels]
         for run in recording.runs
     ]
-    for rows in spool.windows(runs):
-        if rows.conflicting and len(group) == 1:
+    for window in spool.windows(runs):
+        if window.conflicting and len(group) == 1:
             notes.warn(f"{group[0].file_name}: {CONFLICT}")
-        tracks = {
-            name: track
-            for channel, name in names.items()
-            if (track := _track(rows, channel, intervals_s[channel]))
-        }
-        if (power := tracks.get(ch.POWER_W)) and (
-            spikes := power_spikes(power.values, device.limits.power_limit_w)
-        ).any():
-            notes.warn(f"{group[0].file_name}: {IMPOSSIBLE_POWER}")
-            tracks[ch.POWER_W] = power.select(~spikes)
-        for hottest in families:
-            hottest.add_to(tracks)
-        if tracks:
-            yield Series(device, tracks)
+        for rows, intervals_s in stated.split(window):
+            tracks = {
+                name: track
+                for channel, name in names.items()
+                if (track := _track(rows, channel, intervals_s[channel]))
+            }
+            for hottest in families:
+                hottest.add_to(tracks)
+            if tracks:
+                yield Series(device, tracks)
 
 
 def _grouped(recordings: Sequence[Recording]) -> list[list[Recording]]:

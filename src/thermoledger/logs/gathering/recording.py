@@ -4,7 +4,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from thermoledger.logs.columns.layout import Roles
+from thermoledger.logs.columns.layout import MAX_COLUMNS, Roles
+from thermoledger.logs.gathering.intervals import Change, changes_in
 from thermoledger.logs.gathering.restarts import Restarts
 from thermoledger.logs.gathering.spool import Rows, Run, Spool, merged
 from thermoledger.logs.options import LogNotes, LogOptions
@@ -38,6 +39,7 @@ class Recording:
     untimed_rows: int = 0
     energy_rises: int = 0
     energy_falls: int = 0
+    interval_changes: list[Change] = field(default_factory=list)  # only an export has them
 
     @property
     def first_s(self) -> float:
@@ -54,6 +56,8 @@ class Recording:
     @property
     def channels(self) -> set[str]:
         """The channels that have real readings."""
+        if self.interval_changes:  # what a ledger has kept is not judged again
+            return set(self.heads_s)
         channels = set(self.heads_s) - self.constant_zeros
         # A counter falls only when it is reset. Otherwise this is energy per row, or stuck.
         has_steps = len(self.heads_s.get(ch.ENERGY_J, ())) > 1
@@ -89,6 +93,7 @@ class LogFile:
         self.first_skipped: str | None = None
         self.first_impossible: str | None = None
         self.first_future_line: int | None = None
+        self.left_out: dict[str, None] = {}
         self._spool = spool
         self._waiting_bytes = 0
 
@@ -99,8 +104,19 @@ class LogFile:
     def warn(self, warning: str) -> None:
         self.notes.warn(f"{self.name}: {warning}")
 
+    def leave_out(self, name: str) -> None:
+        """Notes a column that looks like a temperature or a power, and is not used."""
+        if len(self.left_out) < MAX_COLUMNS:
+            self.left_out[name] = None
+
     def add(
-        self, device: Device, time_s: Floats | None, values: dict[str, Floats], *, dated: bool
+        self,
+        device: Device,
+        time_s: Floats | None,
+        values: dict[str, Floats],
+        *,
+        dated: bool,
+        interval_s: Floats | None = None,
     ) -> None:
         """Without times, rows are taken to follow each other at the stated interval."""
         recording = self._recording(device, dated)
@@ -111,6 +127,8 @@ class LogFile:
                 f"{self.name}: its elapsed time starts again with other readings, so it holds "
                 "several runs; save each as a file of its own"
             )
+        if interval_s is not None:
+            recording.interval_changes += changes_in(time_s, values, interval_s)
         recording.waiting.append(Rows(time_s, values))
         if len(time_s) >= ROWS_WORTH_A_RUN:
             self._write(recording)

@@ -2,11 +2,9 @@
 
 import polars as pl
 
-from thermoledger.logs.columns import names as co
-from thermoledger.logs.columns.layout import MAX_COLUMNS, Layout, check, no_temperature
-from thermoledger.logs.columns.values import read_columns
+from thermoledger.logs.columns.layout import MAX_COLUMNS, Layout, no_temperature
 from thermoledger.logs.gathering.recording import LogFile
-from thermoledger.logs.rows.table import LINE, Table, unclear_warning
+from thermoledger.logs.rows.table import LINE, Table
 from thermoledger.model.errors import ThermoledgerError
 
 CELLS_PER_BATCH = 200_000
@@ -28,25 +26,24 @@ class Records:
             raise ThermoledgerError(f"{self._file.name}:{line}: more than {MAX_COLUMNS:,} keys")
         self._batch.append((line, record))
         if len(self._batch) >= min(RECORDS_PER_BATCH, CELLS_PER_BATCH // (len(self._names) + 1)):
-            self._flush()
+            self.flush()
 
     def finish(self) -> None:
-        self._flush()
+        self.flush()
         if self._names and not self._layout().has_temperature:
             raise no_temperature(self._file.name, self._layout())
 
     def _layout(self) -> Layout:
         return self._file.roles.layout(list(self._names), by_position=False)
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         batch, self._batch = self._batch, []
         layout = self._layout()
-        if not batch or not layout.has_temperature:
+        # In a dump that is sorted by metric, the temperatures may still be to come.
+        if not batch or not (layout.has_temperature or layout.measured):
             return
-        check(self._file.name, layout)
-        for column in layout.columns:
-            if column.meaning.role == co.UNCLEAR:
-                self._file.warn(unclear_warning(column.name))
+        if layout.has_temperature:
+            self._table.adopt(layout)
         cells = pl.DataFrame(
             [
                 pl.Series(LINE, [line for line, _ in batch]),
@@ -56,8 +53,4 @@ class Records:
                 ),
             ]
         )
-        parsed = self._table.parse(layout, cells, read_columns(layout.measured, cells))
-        faulty = parsed.faulty
-        for row in faulty.nonzero()[0].tolist():
-            self._file.skip(batch[row][0], parsed.why(row))
-        self._table.keep(parsed, ~faulty)
+        self._table.take(layout, cells)

@@ -9,13 +9,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from thermoledger.logs.columns import identity, values
+from thermoledger.logs.columns import exported, identity, values
 from thermoledger.logs.columns import names as co
 from thermoledger.logs.columns.clock import Clock
-from thermoledger.logs.columns.layout import Column, Layout
+from thermoledger.logs.columns.layout import Column, Layout, check
 from thermoledger.logs.columns.names import Meaning, Owner
 from thermoledger.logs.gathering.recording import IMPOSSIBLE_POWER, MAX_DEVICES, LogFile
-from thermoledger.logs.options import quoted
+from thermoledger.logs.options import MAX_EXAMPLES, NoTemperatureError, quoted
 from thermoledger.model import channels as ch
 from thermoledger.model.devices import Device, Limits, host_device
 from thermoledger.model.errors import ThermoledgerError
@@ -57,8 +57,27 @@ class Table:
         self._clocks: dict[str, Clock] = {}
         self._dated = False
         self._numbered: bool | None = None
+        self._names_hosts: bool | None = None
         self._checked_identity = False
         self._checked_units: set[str] = set()
+
+    def adopt(self, layout: Layout) -> None:
+        """Refuses a layout that cannot be read, and notes what it leaves out."""
+        check(self._file.name, layout)
+        for name in layout.left_out:
+            self._file.leave_out(name)
+        if layout.note:
+            self._file.warn(layout.note)
+
+    def take(self, layout: Layout, cells: pl.DataFrame) -> None:
+        """Keeps the rows that can be read, and counts the others as skipped."""
+        parsed = self.parse(layout, cells, values.read_columns(layout.measured, cells))
+        faulty = parsed.faulty
+        (rows,) = faulty.nonzero()
+        for row in rows[:MAX_EXAMPLES].tolist():
+            self._file.skip(cells[LINE][row], parsed.why(row))
+        self._file.notes.skipped_rows += len(rows[MAX_EXAMPLES:])
+        self.keep(parsed, ~faulty)
 
     def parse(self, layout: Layout, cells: pl.DataFrame, numbers: dict[str, Floats]) -> Parsed:
         faults = []
@@ -133,8 +152,8 @@ class Table:
         )
         if meaning is None and name.strip().lower() in ch.TEMPERATURES:
             meaning = co.recognise(f"{name} temp {unit}")
-        if meaning and meaning.role == co.UNCLEAR:
-            self._file.warn(unclear_warning(name))
+        if meaning.role == co.UNCLEAR if meaning else co.looks_important(f"{name} {unit}"):
+            self._file.leave_out(name)
         return meaning if meaning and meaning.is_measured else None
 
     def _groups(
@@ -154,11 +173,11 @@ class Table:
         return list(zip(groups.select(keys).rows(), each, strict=False))
 
     def _add(self, parsed: Parsed) -> None:
-        layout, file = parsed.layout, self._file
+        file = self._file
         self._check_units(parsed)
         _note_future(parsed, file)
         by_owner = _channels(parsed, file)
-        named = {role: c for role in (*co.IDENTITY, co.NAME) if (c := layout.first(role))}
+        named = self._naming_columns(parsed)
         groups = self._groups(parsed.cells, [column.key for column in named.values()])
         self._check_identity(parsed, named, groups)
         for key, rows in groups:
@@ -172,6 +191,18 @@ class Table:
                 if not (owner.is_host and repeats_host):
                     self._add_device(parsed, rows, owner, id_cells, channels)
 
+    def _naming_columns(self, parsed: Parsed) -> dict[str, Column]:
+        """The columns that say whose row it is, by role."""
+        roles = dict.fromkeys((*co.IDENTITY, co.NAME, *exported.DEVICE_COLUMNS))
+        named = {role: column for role in roles if (column := parsed.layout.first(role))}
+        if self._names_hosts is None:
+            name = named.get(co.NAME)
+            may = name and name.name.lower() == "name" and named.keys() <= {co.NAME, co.INDEX}
+            self._names_hosts = bool(may and name and identity.are_hosts(parsed.cells[name.key]))
+        if self._names_hosts and co.NAME in named and not self._file.options.host:
+            named.setdefault(co.HOST, named.pop(co.NAME))
+        return named
+
     def _add_device(
         self,
         parsed: Parsed,
@@ -183,33 +214,57 @@ class Table:
         own = {channel: column[rows] for channel, column in channels.items()}
         last_row = -1 if isinstance(rows, slice) else int(rows[-1])
         device = self._device(owner, id_cells, _limits(parsed, owner, last_row))
-        if self._numbered and device.kind == "gpu" and identity.is_unplaced(device):
+        if (
+            self._numbered
+            and co.LEDGER_ID not in id_cells
+            and device.kind == "gpu"
+            and identity.is_unplaced(device)
+        ):
             has_reading = ~np.isnan(list(own.values())).all(axis=0)
             for line in parsed.cells[LINE].to_numpy()[rows][has_reading].tolist():
                 self._file.skip(line, "the row does not say which GPU it is")
             return
         time_s = None if parsed.time_s is None else parsed.time_s[rows]
-        self._file.add(device, time_s, own, dated=self._dated and time_s is not None)
+        interval_s = None
+        if interval := parsed.layout.first(co.INTERVAL):
+            cells = parsed.cells[interval.key][rows]
+            interval_s = values.read_columns([interval], cells.to_frame())[interval.key]
+        dated = self._dated and time_s is not None
+        self._file.add(device, time_s, own, dated=dated, interval_s=interval_s)
 
     def _device(self, owner: Owner, id_cells: dict[str, str | None], limits: Limits) -> Device:
         host = owner.host or identity.text_of(id_cells.get(co.HOST)) or self._file.options.host
         if owner.is_host:
             return host_device(host)
-        if owner.gpu is not None:
-            id_cells = {co.INDEX: str(owner.gpu), co.NAME: id_cells.get(co.NAME)}
-        return identity.device_of(id_cells, host, limits)
+        if owner.gpu is not None or owner.uuid:
+            index = None if owner.gpu is None else str(owner.gpu)
+            name = owner.model or id_cells.get(co.NAME)
+            id_cells = {co.INDEX: index, co.UUID: owner.uuid, co.NAME: name}
+        device = identity.device_of(id_cells, host, limits)
+        return exported.device_of(id_cells, device) if co.LEDGER_ID in id_cells else device
 
     def _check_units(self, parsed: Parsed) -> None:
         for column in parsed.layout.temperatures:
             if column.name not in self._checked_units:
                 self._checked_units.add(column.name)
                 cells, numbers = parsed.cells[column.key], parsed.numbers[column.key]
+                if column.meaning.is_assumed:
+                    self._check_assumed(column, numbers)
                 if values.may_be_fahrenheit(column, cells, numbers):
                     name = quoted(column.name) if column.name else column.position + 1
                     raise ThermoledgerError(
                         f"{self._file.name}: column {name} states no unit and is too hot for "
                         f"°C; give --column {name}=die_f if it is °F, or =die_c"
                     )
+
+    def _check_assumed(self, column: Column, numbers: Floats) -> None:
+        if not values.could_be_die(numbers):
+            raise NoTemperatureError(
+                f"{self._file.name}: column {column.position + 1} names no metric, and its values "
+                "are not those of a die in °C; export the temperature's panel, or say what the "
+                "column holds with --column POSITION=ROLE"
+            )
+        self._file.warn("its series name no metric, so they are taken for die temperatures in °C")
 
     def _check_identity(
         self,
@@ -222,7 +277,12 @@ class Table:
             return
         self._checked_identity = True
         name, index = self._file.name, named.get(co.INDEX)
-        if index and parsed.time_s is not None and _numbers_rows(parsed, index):
+        if (
+            index
+            and co.LEDGER_ID not in named
+            and parsed.time_s is not None
+            and _numbers_rows(parsed, index)
+        ):
             raise ThermoledgerError(
                 f"{name}: {quoted(index.name)} seems to number the rows, not the GPUs; "
                 f"give --column {quoted(index.name)}=ignore, or =index if it does number GPUs"
@@ -238,10 +298,6 @@ class Table:
                 "log `index` or `uuid` too, or give --column NAME=index. If it is one GPU read "
                 "faster than its clock ticks, give --interval and --column NAME=ignore for the time"
             )
-
-
-def unclear_warning(name: str) -> str:
-    return f"{quoted(name)} is not used; to count it, give its role with --column NAME=ROLE"
 
 
 def _is_prose(layout: Layout, cells: pl.DataFrame) -> Mask:

@@ -77,4 +77,5 @@ def _plainly_separated(block: Block, separator: str) -> tuple[bytes, str]:
     open_at_start = np.append(False, inside[block.ends[:-1]])
     inside ^= np.repeat(open_at_start, np.diff(block.ends, prepend=-1))
     characters[(characters == ord(separator)) & ~inside] = ord(_UNIT_SEPARATOR)
+    is_quote[:-1] &= inside[:-1] | ~is_quote[1:]  # within quotes, two stand for one
     return characters[~is_quote].tobytes(), _UNIT_SEPARATOR

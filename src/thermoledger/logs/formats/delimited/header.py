@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from thermoledger.logs.columns import names as co
 from thermoledger.logs.columns.layout import MAX_COLUMNS, Layout, Roles, no_temperature
 from thermoledger.logs.formats.delimited.suggestions import suggested_flags
-from thermoledger.logs.options import NoTemperatureError, quoted
+from thermoledger.logs.options import LogOptions, NoTemperatureError, quoted
 from thermoledger.model.errors import ThermoledgerError
 
 MAX_TITLE_LINES = 200
@@ -55,7 +55,19 @@ def find_header(name: str, lines: list[str], roles: Roles) -> Header:
         raise no_temperature(name, max(candidates, key=lambda h: _score(h, lines)).layout)
     raise NoTemperatureError(
         f"{name}: is not a temperature log: no table header in its first {MAX_TITLE_LINES} lines, "
-        "and it is not nvidia-smi XML, a scrape or JSON"
+        "and it is in no other format that can be read"
+    )
+
+
+def holds_table(lines: list[str]) -> bool:
+    """Whether these lines have a header with a temperature, and a row that fits it."""
+    roles = Roles(LogOptions())
+    rows = [row for row, line in enumerate(lines) if re.search("(?i)te?mp", line)]
+    return any(
+        _fits(header, split(line, header.separator), _NUMBER)
+        for row in rows
+        if (header := header_at(lines, row, roles)) and header.layout.has_temperature
+        for line in lines[row + 1 : row + 4]
     )
 
 
@@ -84,7 +96,11 @@ def header_at(lines: list[str], row: int, roles: Roles) -> Header | None:
 def _with_degrees(name: str, cell: str) -> str:
     """Grafana heads a column `GPU 0`, and only its cells say that it is a temperature."""
     degrees = re.fullmatch(r"[-\d.,]+ ?(°[CF])", cell)
-    return f"{name} [{degrees[1]}]" if degrees and co.recognise(name) is None else name
+    return (
+        f"{name} [{degrees[1]}]"
+        if degrees and co.recognise(name) is None and "{" not in name
+        else name
+    )
 
 
 def first_data_row(header: Header, lines: list[str]) -> int:

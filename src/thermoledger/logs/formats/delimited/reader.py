@@ -10,15 +10,13 @@ from itertools import chain, pairwise
 import numpy as np
 import polars as pl
 
-from thermoledger.logs.columns import names as co
-from thermoledger.logs.columns.layout import check
 from thermoledger.logs.files.lines import Block
 from thermoledger.logs.formats.delimited import header as headers
 from thermoledger.logs.formats.delimited.cells import Cells, cut_cells
 from thermoledger.logs.formats.delimited.header import SPACES, Header
 from thermoledger.logs.gathering.recording import LogFile
 from thermoledger.logs.options import MAX_EXAMPLES, quoted
-from thermoledger.logs.rows.table import Mask, Parsed, Table, unclear_warning
+from thermoledger.logs.rows.table import Mask, Parsed, Table
 from thermoledger.model.errors import ThermoledgerError
 
 CUTTING_THREADS = 2
@@ -62,10 +60,7 @@ class DelimitedReader:
 
     def _adopt(self, header: Header, lines: list[str]) -> None:
         layout = header.layout
-        check(self._file.name, layout)
-        for column in layout.columns:
-            if column.meaning.role == co.UNCLEAR:
-                self._file.warn(unclear_warning(column.name))
+        self._table.adopt(layout)
         self._preamble.update(line.strip() for line in lines[: header.first_row])
         below = lines[header.first_row : header.first_row + headers.ROWS_TO_COMPARE]
         if header.first_row and below and not re.search(r"\d", below[0]):

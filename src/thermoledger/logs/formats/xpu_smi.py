@@ -1,0 +1,15 @@
+"""The columns of `xpu-smi dump`, for Intel's GPUs."""
+
+from thermoledger.logs.columns.names import Meaning
+from thermoledger.model import channels
+
+_MEANINGS = {
+    "gpu core temperature (celsius degree)": Meaning(channels.DIE, "c"),
+    "gpu memory temperature (celsius degree)": Meaning(channels.MEMORY, "c"),
+    "gpu frequency (mhz)": Meaning(channels.SM_CLOCK_MHZ),
+    "average % utilization of all gpu engines": Meaning(channels.UTILIZATION_PCT),
+}
+
+
+def meaning_of(name: str) -> Meaning | None:
+    return _MEANINGS.get(name.lower())
