@@ -16,6 +16,7 @@ from thermoledger.model.errors import ThermoledgerError
 COMMANDS = {
     "report": "analyse logs without storing them",
     "import": "add logs to the ledger",
+    "export": "write readings, summaries or events as CSV or Parquet",
     "status": "show the ledger, worst device first",
     "incidents": "list what needs doing; acknowledge, silence or reopen one",
     "explain": "say why one device runs hot",

@@ -12,7 +12,7 @@ import msgspec
 from thermoledger.control.figures import FleetFigures
 from thermoledger.control.figures_json import device_json, fleet_json
 from thermoledger.control.triage import worst_first
-from thermoledger.model.text import printable
+from thermoledger.model.text import printable, to_cell
 
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7f]+")
 _CSV_DEVICE_COLUMNS = (
@@ -94,11 +94,7 @@ def _csv_rows(fleet: FleetFigures) -> Iterator[list[object]]:
                 name,
                 *(getattr(sensor, column, None) for column in _CSV_SENSOR_COLUMNS),
             ]
-            yield [_as_text(cell) for cell in (*row, findings, fields["verdict"].level)]
-
-
-def _as_text(cell: object) -> object:
-    """A spreadsheet would run a name that looks like a formula."""
-    if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")):
-        return f"'{cell}"
-    return cell
+            yield [
+                to_cell(cell) if isinstance(cell, str) else cell
+                for cell in (*row, findings, fields["verdict"].level)
+            ]

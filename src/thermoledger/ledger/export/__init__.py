@@ -1,0 +1,1 @@
+"""The ledger's readings, summaries and events as tables, and those as CSV or Parquet files."""
