@@ -250,6 +250,26 @@ def test_the_charts_objects_are_accepted_and_their_flags_exist(api):
         assert named in api.helm("template", CHART, "--set", flags).stderr
 
 
+def test_the_guard_suits_the_gpu_operators_driver_upgrades_and_its_nri_mode(api):
+    def guard_pod(*flags):
+        install(api, *flags)
+        (daemons,) = api.get("/apis/apps/v1/namespaces/heat/daemonsets").json()["items"]
+        return daemons["spec"]["template"]
+
+    client = "nvidia.com/gpu.deploy.client"
+    spec = guard_pod()["spec"]
+    assert client not in spec["nodeSelector"] and spec["runtimeClassName"] == "nvidia"
+    api.change("/api/v1/nodes/n1", {"metadata": {"labels": {client: "true"}}})
+    try:
+        pod = guard_pod("--set", "guard.nri=true")
+    finally:
+        api.change("/api/v1/nodes/n1", {"metadata": {"labels": {client: None}}})
+    assert pod["spec"]["nodeSelector"] == {"nvidia.com/gpu.present": "true", client: "true"}
+    assert "runtimeClassName" not in pod["spec"]
+    annotation = pod["metadata"]["annotations"]["nvidia.cdi.k8s.io/container.guard"]
+    assert annotation == "management.nvidia.com/gpu=all"
+
+
 def test_the_charts_router_finds_backends_their_gpus_and_their_guards(api, tmp_path):
     install(api)
     config, port = chart_settings(api, "router", tmp_path), free_port()

@@ -7,6 +7,9 @@ import pytest
 from tests.guard.rig import COOL_C, HOT_C, WARM_C
 from tests.support.processes import eventually, run_cli
 from tests.support.sysfs_tree import write
+from thermoledger.actuators.hardware import fan_curve
+from thermoledger.actuators.hardware.base import Control
+from thermoledger.model.errors import ThermoledgerError
 
 POWER = '[[guard.actions]]\ntype="limit_power"\non="warning"\nwatts=400\n'
 CAP = '[[guard.actions]]\ntype="cap_clock"\non="critical"\nmhz=1200\n'
@@ -84,7 +87,7 @@ def test_a_setting_that_fails_is_reported_and_retried(rig, gpu):
         ("gb10", {}, POWER, "does not support it"),
         ("gb10", {}, CURVE, "has no fan"),
         ("gb10", {"denied": 1}, CAP, "needs root"),
-        ("gb10", {"init_error": 9}, "[guard]\nceiling_c=90", "driver is not loaded"),
+        ("gb10", {"init_error": 12}, "[guard]\nceiling_c=90", "there is none"),
         ("gb10", {}, '[guard]\nceiling_c=90\nceiling_sensors=["vrm"]', "`ceiling_sensors`"),
         ("h100", {}, POWER.replace("400", "50"), "`watts` must be 200 to 700"),
         ("h100", {}, CAP + "gpus=[3]", "no such GPU"),
@@ -132,6 +135,83 @@ def test_a_pwm_fan_runs_flat_out_when_blind_and_is_never_left_low(rig, mode):
     eventually(lambda: duty.read_text() == "153\n")
     rig.kill()
     eventually(lambda: (duty.read_text(), enable.read_text()) == ("255\n", f"{mode}\n"))
+
+
+def test_a_fan_is_found_again_when_the_chips_change_numbers(rig):
+    fan = rig.tree.hwmon("nct6798", {}, "nct6775.656", pwm2=80, pwm2_enable=5)
+    other = rig.tree.hwmon("it8686", {}, "it87.2624", pwm2=80, pwm2_enable=2)
+    rig.start(config=f'{CURVE}pwm="{fan}/pwm2"')
+    assert f"set `pwm` to {fan.parent}/nct6798@nct6775.656/pwm2" in rig.log()
+    rig.stop()
+    fan.rename(fan.with_name("hwmon7"))
+    other, fan = other.rename(fan), fan.with_name("hwmon7")
+    rig.start(config=f'{CURVE}pwm="{fan.parent}/nct6798/pwm2"')
+    eventually(lambda: (fan / "pwm2").read_text() == "153\n")
+    rig.stop()
+    assert [(chip / "pwm2_enable").read_text() for chip in (fan, other)] == ["5\n", "2\n"]
+    assert (other / "pwm2").read_text() == "80\n"
+
+
+def test_a_driver_that_keeps_its_fan_automatic_is_refused(tmp_path, monkeypatch):
+    write(tmp_path / "pwm1_enable", 2)
+    monkeypatch.setattr(fan_curve, "write_number", lambda *_: None)
+    with pytest.raises(ThermoledgerError, match="refuses manual control"):
+        fan_curve.FanCurve.apply(Control(fan_curve.PWM_FAN, str(tmp_path / "pwm1")), 50)
+
+
+@pytest.mark.parametrize(("error", "cause"), [(18, "needs a reboot"), (9, "is not loaded")])
+def test_a_driver_that_does_not_work_leaves_the_guard_armed(rig, gpu, error, cause):
+    nvml = gpu("gb10")
+    nvml.set(init_error=error)
+    rig.start("--source=nvml", "--max-clock=2200", f"--on-critical={rig.mark('critical')}")
+    assert f"{cause}. The other actions stay armed" in rig.log()
+    rig.heat(97)
+    rig.await_marks("critical")
+    nvml.set(init_error=0)
+    eventually(lambda: lock_mhz(nvml) == 2200)
+    rig.stop()
+    assert lock_mhz(nvml) == 0
+
+
+def test_a_power_limit_that_another_program_sets_is_kept(rig, gpu):
+    nvml = gpu("h100")
+    rig.start("--source=nvml", "--max-power=600", config=POWER)
+    assert nvml.get(0, "power_limit_mw") == 600_000
+    nvml.set(power_limit_mw=300_000)
+    rig.heat(WARM_C)
+    rig.await_log("Another program also sets the power limit")
+    nvml.set(power_limit_mw=650_000)
+    rig.heat(COOL_C)
+    eventually(lambda: nvml.get(0, "power_limit_mw") == 600_000)
+    rig.kill()
+    assert rig.restore("hardware").returncode == 0
+    assert nvml.get(0, "power_limit_mw") == 600_000
+    assert rig.restore().returncode == 0
+    assert nvml.get(0, "power_limit_mw") == 650_000
+    assert ("SetPowerManagementLimit", 0, 400_000) not in nvml.calls()
+
+
+def test_the_cpu_is_capped_when_a_zone_far_above_the_gpu_passes_the_ceiling(rig, gpu):
+    gpu("gb10")
+    limits = []
+    for number, khz in enumerate((1_800_000, 2_808_000, 3_900_000, 3_900_000)):
+        policy = rig.tree.root / f"devices/system/cpu/cpufreq/policy{number}"
+        write(policy / "cpuinfo_min_freq", 338_000)
+        write(policy / "cpuinfo_max_freq", khz)
+        write(policy / "scaling_max_freq", khz)
+        limits.append(policy / "scaling_max_freq")
+
+    def limits_mhz():
+        return [int(path.read_text() or 0) // 1000 for path in limits]
+
+    assert "below 338 MHz" in rig.refusal("--cpu-cap=200")
+    rig.start("--source=nvml", "--ceiling=80", "--cpu-cap=2000")
+    assert limits_mhz() == [1800, 2808, 3900, 3900]
+    rig.heat(84)
+    eventually(lambda: limits_mhz() == [1800, 2000, 2000, 2000])
+    rig.kill()
+    assert rig.restore().returncode == 0
+    assert limits_mhz() == [1800, 2808, 3900, 3900]
 
 
 def hottest_published_c(folder):

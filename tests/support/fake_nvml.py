@@ -70,8 +70,15 @@ PROFILES = {
     ),
     "gb10": (
         "NVIDIA GB10",
-        {"power_mw": 12_000, "sm_clock_mhz": 2411, "max_clock_mhz": 3003},
+        {"power_mw": 12_000, "sm_clock_mhz": 2411, "max_clock_mhz": 3003, "zero_margin_c": 96},
         {MEMORY_FIELD: 0} | THROTTLE_FIELDS,
+    ),
+    "b200": (
+        "NVIDIA B200",
+        {"zero_margin_c": 90, "max_clock_mhz": 1965, **_power_limits(200, 1000)},
+        {MEMORY_FIELD: 50, 193: -5, 194: -3, 196: 0, 91: MAX_LINKS}
+        | THROTTLE_FIELDS
+        | {(number, link): 0 for number in (208, 215) for link in range(MAX_LINKS)},
     ),
     "rtx": (
         "NVIDIA GeForce RTX 3090",

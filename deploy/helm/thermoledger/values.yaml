@@ -55,6 +55,11 @@ guard:
   args: []           # with none, it watches and takes no action
   privileged: false  # clock caps need it
   runtimeClassName: nvidia
+  nri: false         # for the GPU Operator's NRI mode: GPUs come by annotation, with no runtime class
+  podAnnotations: {}
+  # Lets GPU Operator 26.7 or later evict the guard, which holds the driver open, to upgrade it.
+  # Older ones never set the label that this selects on, so `auto` looks for it on the nodes.
+  evictForDriverUpgrade: auto
   priorityClassName: ""
   stateDir: /var/lib/thermoledger  # on the node, so that the black box survives a power-off
   resources:

@@ -14,6 +14,7 @@ from thermoledger.actuators.engines.container import Container
 from thermoledger.actuators.engines.unit import Unit
 from thermoledger.actuators.hardware.base import Control, HardwareActuator
 from thermoledger.actuators.hardware.cap_clock import CapClock
+from thermoledger.actuators.hardware.cap_cpu import CapCpu
 from thermoledger.actuators.hardware.fan_curve import FanCurve
 from thermoledger.actuators.hardware.limit_power import LimitPower
 from thermoledger.model.errors import ThermoledgerError
@@ -21,7 +22,7 @@ from thermoledger.model.errors import ThermoledgerError
 # Done once when their rung is reached, and undone at recovery.
 AnyAction = Command | Request | Webhook | StopUnit
 # Held at a value for as long as their rung is in force.
-AnyHardware = CapClock | LimitPower | FanCurve
+AnyHardware = CapClock | LimitPower | FanCurve | CapCpu
 # The KIND of `--engine KIND:NAME`.
 ENGINES: dict[str, Callable[[str], Engine]] = {
     "docker": partial(Container, "docker"),
@@ -50,4 +51,4 @@ def actuator_of(control: Control) -> type[HardwareActuator]:
 
 
 def control_name(control: Control) -> str:
-    return f"the {actuator_of(control).noun} of {control.target}"
+    return actuator_of(control).name_of(control)

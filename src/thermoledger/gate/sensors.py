@@ -9,6 +9,7 @@ from collections.abc import Callable
 from thermoledger.gate.errors import HeatConfigError, PartlyRead
 from thermoledger.gate.settings import PREFIX, variable
 from thermoledger.model.channels import MAX_TEMPERATURE_C, is_possible_temperature
+from thermoledger.model.host_sensors import zone_holds_temperature
 
 DEFAULT_ROOT = "/sys/class/thermal"
 # A failed sensor keeps its last value for this many reads: a hot one that drops out must not
@@ -137,8 +138,10 @@ class Sensors:
         for name in names:
             path = f"{root}/{name}/temp"
             if path not in self._sensors and name.startswith("thermal_zone"):
-                read = functools.partial(_read_zone_c, path)
-                self._sensors[path] = Sensor(path, read, expected=False)
+                about = (_text(f"{root}/{name}/{file}") for file in ("type", "device/description"))
+                if zone_holds_temperature(*about):
+                    read = functools.partial(_read_zone_c, path)
+                    self._sensors[path] = Sensor(path, read, expected=False)
 
     def _why_unreadable(self) -> str:
         problems = [f"{sensor.name}: {sensor.problem}" for sensor in self._sensors.values()]
@@ -147,6 +150,14 @@ class Sensors:
             f"the heat gate has no readable sensor ({'; '.join(problems)}). "
             f"Set {PREFIX}ROOT, or {PREFIX}SENSORS=nvml for the GPU's own sensor"
         )
+
+
+def _text(path: str) -> str:
+    try:
+        with open(path, encoding="utf-8", errors="replace") as file:
+            return file.read(256).strip()
+    except OSError:
+        return ""
 
 
 def _read_zone_c(path: str) -> float:

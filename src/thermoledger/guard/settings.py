@@ -10,9 +10,12 @@ from thermoledger.actuators.actions.http_base import check_url
 from thermoledger.actuators.actions.stop_unit import StopUnit
 from thermoledger.actuators.actions.webhook import Webhook
 from thermoledger.actuators.engines.base import UnusableEngine
+from thermoledger.actuators.hardware.cap_cpu import CapCpu
+from thermoledger.actuators.hardware.limit_power import LimitPower
 from thermoledger.actuators.registry import AnyAction, AnyHardware, open_engine
 from thermoledger.control.guard.ladder import Rung
 from thermoledger.control.guard.settings import RuleSettings
+from thermoledger.guard.state.locks import sysfs_roots
 from thermoledger.model.errors import ThermoledgerError
 
 RUNGS: tuple[Rung, ...] = ("warning", "critical", "blind", "recovery")
@@ -71,7 +74,7 @@ class GuardSettings(RuleSettings, frozen=True):
     def armed(self) -> bool:
         return bool(
             self.engines
-            or self.actions
+            or self.hardware_actions()
             or self.rung_actions()
             or self.governed_ceiling_c
             or self.max_clock_mhz
@@ -118,4 +121,12 @@ class GuardSettings(RuleSettings, frozen=True):
         return caps_clock or any(action.needs_nvml for action in self.hardware_actions())
 
     def hardware_actions(self) -> list[AnyHardware]:
-        return [action for action in self.actions if isinstance(action, AnyHardware)]
+        found = [action for action in self.actions if isinstance(action, AnyHardware)]
+        if self.max_power_w:
+            found.append(LimitPower(on="always", watts=self.max_power_w))
+        if mhz := self.cpu_cap_mhz:
+            root = str(next(iter(sysfs_roots(self.sources)), "/sys"))
+            found.append(CapCpu(on="warning", mhz=mhz, root=root))
+            if self.governed_ceiling_c:
+                found.append(CapCpu(on="ceiling", mhz=mhz, root=root))
+        return found

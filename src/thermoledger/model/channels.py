@@ -66,8 +66,9 @@ TABLE = (
     Channel(THERMAL_THROTTLE := "thermal_throttle", "gauge", "throttled for heat"),
     Channel(POWER_THROTTLE := "power_throttle", "gauge", "at its power cap"),
     Channel(POWER_BRAKE := "power_brake", "gauge", "slowed by the power brake"),
-    # Live sources report it only while it holds.
+    # Live sources report these two only while they hold.
     Channel(LOST := "lost", "gauge", "fallen off the bus", highest=1.0, zero_is_reading=False),
+    Channel(ASLEEP := "asleep", "gauge", "asleep", highest=1.0, zero_is_reading=False),
     Channel(ENERGY_J := "energy_j", "counter", "energy"),
     Channel(THERMAL_THROTTLE_S := "thermal_throttle_s", "counter", "time throttled for heat"),
     Channel(POWER_THROTTLE_S := "power_throttle_s", "counter", "time at its power cap"),

@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 HOST_PREFIX = "host:"
+# The names of GPUs whose driver gives none.
+AMD_GPU, AMD_INTEGRATED_GPU, INTEL_GPU = "AMD GPU", "AMD integrated GPU", "Intel GPU"
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,6 +18,8 @@ class Limits:
     memory_max_c: float | None = None
     power_limit_w: float | None = None
     max_clock_mhz: float | None = None
+    hotspot_max_c: float | None = None
+    cpu_max_c: float | None = None  # of a host whose board sensors include an x86 CPU's
 
 
 @dataclass(frozen=True, slots=True)

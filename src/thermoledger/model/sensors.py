@@ -4,6 +4,7 @@ from collections.abc import Container
 
 from thermoledger.model import channels
 from thermoledger.model.devices import Limits
+from thermoledger.model.host_sensors import CPU_OVERSHOOT_K
 
 # The sensors that can stand for a chip's own heat, best first.
 CHIP_SENSORS = (channels.DIE, channels.HOTSPOT, channels.BOARD)
@@ -29,6 +30,10 @@ def stated_limit_c(sensor: str, limits: Limits, below_slowdown_k: float = 0.0) -
     """The lowest believable temperature at which the device says that it throttles."""
     if sensor == channels.MEMORY:
         return _believed(limits.memory_max_c)
+    if sensor == channels.HOTSPOT:
+        return _believed(limits.hotspot_max_c)
+    if sensor == channels.BOARD and limits.cpu_max_c:
+        return _believed(limits.cpu_max_c + CPU_OVERSHOOT_K)
     if sensor != channels.DIE:
         return None
     operating_c, slowdown_c = _believed(limits.max_operating_c), _believed(limits.slowdown_c)

@@ -8,6 +8,15 @@
 {{ .Release.Namespace }}-{{ include "thermoledger.name" . }}
 {{- end }}
 
+{{/* Not empty if the GPU Operator should evict the guard for a driver upgrade. */}}
+{{- define "thermoledger.evictsGuard" -}}
+{{- if eq (toString .Values.guard.evictForDriverUpgrade) "auto" -}}
+{{- range (lookup "v1" "Node" "" "").items -}}
+{{- if hasKey (.metadata.labels | default dict) "nvidia.com/gpu.deploy.client" }}yes{{ end -}}
+{{- end -}}
+{{- else if .Values.guard.evictForDriverUpgrade }}yes{{ end -}}
+{{- end }}
+
 {{/* The following take a list: the root context, then a component's name. */}}
 {{- define "thermoledger.labels" -}}
 app.kubernetes.io/name: thermoledger
@@ -35,7 +44,11 @@ annotations:
 serviceAccountName: {{ include "thermoledger.name" $root }}-{{ last . }}
 enableServiceLinks: false
 imagePullSecrets: {{ toJson $root.Values.image.pullSecrets }}
-nodeSelector: {{ toJson $own.nodeSelector }}
+{{- $selector := deepCopy $own.nodeSelector }}
+{{- if and (eq (last .) "guard") (include "thermoledger.evictsGuard" $root) }}
+{{- $_ := set $selector "nvidia.com/gpu.deploy.client" "true" }}
+{{- end }}
+nodeSelector: {{ toJson $selector }}
 tolerations: {{ toJson $own.tolerations }}
 {{- if ne (last .) "guard" }}
 securityContext:

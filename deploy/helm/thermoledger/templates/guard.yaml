@@ -34,10 +34,16 @@ spec:
         {{- include "thermoledger.labels" $self | nindent 8 }}
       annotations:
         checksum/settings: {{ sha256sum .Values.settings | quote }}
+        {{- if .Values.guard.nri }}
+        nvidia.cdi.k8s.io/container.guard: management.nvidia.com/gpu=all
+        {{- end }}
+        {{- range $key, $value := .Values.guard.podAnnotations }}
+        {{ quote $key }}: {{ quote $value }}
+        {{- end }}
     spec:
       {{- include "thermoledger.pod" $self | nindent 6 }}
-      {{- with .Values.guard.runtimeClassName }}
-      runtimeClassName: {{ quote . }}
+      {{- if and .Values.guard.runtimeClassName (not .Values.guard.nri) }}
+      runtimeClassName: {{ quote .Values.guard.runtimeClassName }}
       {{- end }}
       priorityClassName: {{ quote .Values.guard.priorityClassName }}
       containers:

@@ -34,6 +34,8 @@ class HardwareActuator(Section, frozen=True, kw_only=True, tag_field="type"):
     values_per_unit: ClassVar[int] = 1
     # A fan is cooler at a higher value, and is not safe to leave at an old one. A cap is.
     is_fan: ClassVar[bool] = False
+    # `observe` gives exactly what was last applied, so a change by another program shows.
+    reads_back: ClassVar[bool] = False
 
     @property
     def needs_nvml(self) -> bool:
@@ -49,6 +51,10 @@ class HardwareActuator(Section, frozen=True, kw_only=True, tag_field="type"):
     def demand(self, control: Control, conditions: Conditions) -> Demand:
         """The value that it asks for while its rung is in force."""
         raise NotImplementedError
+
+    @classmethod
+    def name_of(cls, control: Control) -> str:
+        return f"the {cls.noun} of {control.target}"
 
     @classmethod
     def observe(cls, control: Control) -> int | None:

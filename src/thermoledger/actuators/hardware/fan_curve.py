@@ -1,7 +1,7 @@
 """Drives the fans of NVIDIA GPUs, or a Linux hwmon PWM output, by a curve. Values are percent."""
 
 import contextlib
-import os
+import logging
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Literal
@@ -10,6 +10,12 @@ import msgspec
 
 from thermoledger.actuators.hardware.base import Control, HardwareActuator
 from thermoledger.actuators.hardware.nvml import open_gpu, select_gpus
+from thermoledger.actuators.hardware.sysfs import (
+    lasting_path,
+    present_path,
+    read_number,
+    write_number,
+)
 from thermoledger.control.guard.demands import Conditions, Demand, fan_demand
 from thermoledger.control.guard.settings import Celsius, Trouble
 from thermoledger.model.errors import ThermoledgerError
@@ -17,6 +23,8 @@ from thermoledger.model.errors import ThermoledgerError
 GPU_FAN, PWM_FAN = "gpu_fan", "pwm_fan"
 FULL_DUTY = 255
 MANUAL_MODE = 1  # of pwmN_enable: 0 is full speed, and 2 or more is automatic
+
+log = logging.getLogger(__name__)
 
 Percent = Annotated[int, msgspec.Meta(ge=0, le=100)]
 
@@ -30,7 +38,8 @@ class FanCurve(HardwareActuator, frozen=True, kw_only=True, tag="fan_curve"):
     gpus: tuple[int | str, ...] = ()  # indices or UUIDs; none is all
     curve: Annotated[tuple[tuple[Celsius, Percent], ...], msgspec.Meta(min_length=1)]
     on: Trouble | Literal["always"] = "always"
-    pwm: str | None = None  # a hwmon file such as …/pwm1; without it, the GPUs' own fans
+    # A hwmon output such as /sys/class/hwmon/nct6798/pwm1. Without it, the GPUs' own fans.
+    pwm: str | None = None
 
     def __post_init__(self) -> None:
         for (low_c, low_pct), (high_c, high_pct) in pairwise(self.curve):
@@ -46,7 +55,11 @@ class FanCurve(HardwareActuator, frozen=True, kw_only=True, tag="fan_curve"):
 
     def check(self) -> list[Control]:
         if self.pwm:
-            return [Control(PWM_FAN, str(Path(self.pwm).absolute()))]
+            given = Path(self.pwm).absolute()
+            lasting = lasting_path(given)
+            if lasting != given and given.exists():
+                log.warning("hwmon numbers change between boots: set `pwm` to %s", lasting)
+            return [Control(PWM_FAN, str(lasting))]
         return [Control(GPU_FAN, uuid) for uuid in select_gpus(self.gpus)]
 
     def demand(self, control: Control, conditions: Conditions) -> Demand:
@@ -57,13 +70,7 @@ class FanCurve(HardwareActuator, frozen=True, kw_only=True, tag="fan_curve"):
         """The mode of a PWM output. A GPU's fans simply go back to the driver."""
         if control.kind == GPU_FAN:
             return None
-        path = Path(f"{control.target}_enable")
-        try:
-            return int(path.read_text())
-        except OSError as error:
-            raise ThermoledgerError(f"{path}: {error.strerror}") from None
-        except ValueError:
-            raise ThermoledgerError(f"{path} holds no mode") from None
+        return read_number(_mode_file(control))
 
     @classmethod
     def harmless_value(cls, control: Control) -> int:
@@ -72,8 +79,7 @@ class FanCurve(HardwareActuator, frozen=True, kw_only=True, tag="fan_curve"):
     @classmethod
     def apply(cls, control: Control, value: int) -> None:
         if control.kind == PWM_FAN:
-            _write(f"{control.target}_enable", MANUAL_MODE)
-            _write(control.target, round(value * FULL_DUTY / 100))
+            _set_duty(control, round(value * FULL_DUTY / 100))
             return
         with open_gpu(control.target) as call:
             if not (count := call("nvmlDeviceGetNumFans")):
@@ -94,16 +100,20 @@ class FanCurve(HardwareActuator, frozen=True, kw_only=True, tag="fan_curve"):
         try:
             # Full speed comes first, so that a fan which stays manual is not left low.
             if cls.observe(control) == MANUAL_MODE:
-                _write(control.target, FULL_DUTY)
+                write_number(present_path(Path(control.target)), FULL_DUTY)
         finally:
             if control.baseline is not None:
-                _write(f"{control.target}_enable", control.baseline)
+                write_number(_mode_file(control), control.baseline)
 
 
-def _write(path: str, number: int) -> None:
-    try:
-        # Not `write_text`, which would create a mistyped file.
-        with open(os.open(path, os.O_WRONLY | os.O_TRUNC), "w") as file:
-            file.write(f"{number}\n")
-    except OSError as error:
-        raise ThermoledgerError(f"{path}: {error.strerror}") from None
+def _mode_file(control: Control) -> Path:
+    return Path(f"{present_path(Path(control.target))}_enable")
+
+
+def _set_duty(control: Control, duty: int) -> None:
+    mode_file = _mode_file(control)
+    write_number(mode_file, MANUAL_MODE)
+    # Some drivers take the write and stay automatic. Others show a full duty as mode 0.
+    if read_number(mode_file) > MANUAL_MODE:
+        raise ThermoledgerError("its driver refuses manual control, as on Radeons since RDNA 3")
+    write_number(present_path(Path(control.target)), duty)

@@ -1,13 +1,11 @@
 """Lowers the power limit of NVIDIA GPUs, in milliwatts. It outlives the process that set it."""
 
-from typing import Annotated
-
-import msgspec
+from typing import Literal
 
 from thermoledger.actuators.hardware.base import Control, HardwareActuator
-from thermoledger.actuators.hardware.nvml import open_gpu, select_gpus
+from thermoledger.actuators.hardware.nvml import DriverUnavailable, open_gpu, select_gpus
 from thermoledger.control.guard.demands import Conditions, Demand
-from thermoledger.control.guard.settings import Trouble
+from thermoledger.control.guard.settings import Trouble, Watts
 from thermoledger.model.errors import ThermoledgerError
 
 POWER = "power"
@@ -18,10 +16,11 @@ class LimitPower(HardwareActuator, frozen=True, kw_only=True, tag="limit_power")
     noun = "power limit"
     unit = "W"
     values_per_unit = 1000
+    reads_back = True
 
     gpus: tuple[int | str, ...] = ()  # indices or UUIDs; none is all
-    on: Trouble
-    watts: Annotated[float, msgspec.Meta(gt=0, le=20_000)]
+    on: Trouble | Literal["always"]
+    watts: Watts
 
     @property
     def needs_nvml(self) -> bool:
@@ -36,15 +35,19 @@ class LimitPower(HardwareActuator, frozen=True, kw_only=True, tag="limit_power")
             try:
                 with open_gpu(uuid) as call:
                     limits_mw = call("nvmlDeviceGetPowerManagementLimitConstraints")
+            except DriverUnavailable:
+                raise
             except ThermoledgerError as error:
                 raise ThermoledgerError(f"`limit_power` on {uuid}: {error}") from None
             lowest_w, highest_w = (limit_mw / 1000 for limit_mw in limits_mw)
             if not lowest_w <= self.watts <= highest_w:
                 raise ThermoledgerError(f"`watts` must be {lowest_w:g} to {highest_w:g} on {uuid}")
-        return [Control(POWER, uuid) for uuid in uuids]
+        standing = round(self.watts * 1000) if self.on == "always" else None
+        return [Control(POWER, uuid, standing=standing) for uuid in uuids]
 
     def demand(self, control: Control, conditions: Conditions) -> Demand:
-        return Demand(round(self.watts * 1000), f"the action on {self.on}")
+        why = "the fixed limit" if self.on == "always" else f"the action on {self.on}"
+        return Demand(round(self.watts * 1000), why)
 
     @classmethod
     def observe(cls, control: Control) -> int:

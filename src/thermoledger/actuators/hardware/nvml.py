@@ -11,8 +11,19 @@ _CAUSES = {
     "NOT_SUPPORTED": "this GPU does not support it",
     "FUNCTION_NOT_FOUND": "this driver does not support it",
     "LIBRARY_NOT_FOUND": "it needs an NVIDIA driver, and there is none",
-    "DRIVER_NOT_LOADED": "the NVIDIA driver is not loaded",
 }
+_PASSING_CAUSES = {
+    "DRIVER_NOT_LOADED": "the NVIDIA driver is not loaded",
+    "LIB_RM_VERSION_MISMATCH": "the NVIDIA driver was updated, and needs a reboot",
+    "GPU_IS_LOST": "the GPU has fallen off the bus",
+    "RESET_REQUIRED": "the GPU needs a reset",
+    "TIMEOUT": "the NVIDIA driver timed out",
+    "UNKNOWN": "the NVIDIA driver has failed",
+}
+
+
+class DriverUnavailable(ThermoledgerError):
+    """The fault is the driver's and may pass. The settings are not to blame."""
 
 
 def select_gpus(wanted: tuple[int | str, ...] = ()) -> list[str]:
@@ -25,7 +36,7 @@ def select_gpus(wanted: tuple[int | str, ...] = ()) -> list[str]:
                 handle = _call("nvmlDeviceGetHandleByIndex", index)
                 found[index] = _call("nvmlDeviceGetUUID", handle)
     if not found:
-        raise ThermoledgerError("NVML lists no GPU")
+        raise DriverUnavailable("NVML lists no GPU")
     for name in wanted:
         if name not in (*found, *found.values()):
             raise ThermoledgerError(f"`gpus` names {name!r}, and NVML lists no such GPU")
@@ -57,5 +68,8 @@ def _call(name: str, *arguments: object) -> Any:
     try:
         return getattr(pynvml, name)(*arguments)
     except pynvml.NVMLError as error:
-        causes = {getattr(pynvml, f"NVML_ERROR_{code}"): text for code, text in _CAUSES.items()}
-        raise ThermoledgerError(causes.get(error.value, f"NVML says: {error}")) from None
+        for kind, causes in ((DriverUnavailable, _PASSING_CAUSES), (ThermoledgerError, _CAUSES)):
+            for code, cause in causes.items():
+                if error.value == getattr(pynvml, f"NVML_ERROR_{code}"):
+                    raise kind(cause) from None
+        raise ThermoledgerError(f"NVML says: {error}") from None

@@ -9,6 +9,10 @@ from thermoledger.model.errors import ThermoledgerError
 T = TypeVar("T")
 
 
+class CallHangs(ThermoledgerError):
+    pass
+
+
 class Isolated:
     """While a call hangs, no second one is started."""
 
@@ -17,7 +21,7 @@ class Isolated:
 
     def call(self, work: Callable[[], T], timeout_s: float) -> T:
         if self._thread and self._thread.is_alive():
-            raise ThermoledgerError("an earlier call has still not returned")
+            raise CallHangs("an earlier call has still not returned")
         results: list[T] = []
         errors: list[Exception] = []
 
@@ -32,4 +36,4 @@ class Isolated:
         self._thread.join(timeout_s)
         if results:
             return results[0]
-        raise errors[0] if errors else ThermoledgerError(f"no answer within {timeout_s:g} s")
+        raise errors[0] if errors else CallHangs(f"no answer within {timeout_s:g} s")

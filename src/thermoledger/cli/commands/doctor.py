@@ -146,6 +146,8 @@ def _device_lines(reading: Reading) -> Iterator[str]:
         for name in channels.TEMPERATURES
         if name in values and not any(channel.startswith(name + "/") for channel in values)
     ]
+    if channels.ASLEEP in values:
+        whole.append("asleep")
     if channels.POWER_W in values:
         whole.append(f"{values[channels.POWER_W]:.0f} W")
     if device.limits.slowdown_c:
@@ -157,6 +159,7 @@ def _device_lines(reading: Reading) -> Iterator[str]:
 def _shortcomings(checkup: Checkup) -> Iterator[tuple[str, str | None]]:
     kind = checkup.status.name.partition(":")[0]
     gpus = [reading for reading in checkup.readings if reading.device.kind == "gpu"]
+    gpus = [reading for reading in gpus if channels.ASLEEP not in reading.values]
     from_exporter = kind in ("scrape", "prometheus")
     if checkup.is_coarse:
         fix = "Start dcgm-exporter with `-c 1000`, and scrape it every 5 s or faster"

@@ -76,6 +76,9 @@ def _wait(
         left_s = started_s + timeout_s - polled_s
         samples_c = {}
         for sighting in sampler.poll(min(interval_s, max(left_s, LAST_READ_S))):
+            if channels.ASLEEP in sighting.reading.values:
+                asleep = sighting.reading.device.id
+                watches = {key: each for key, each in watches.items() if key.device_id != asleep}
             for sensor, value_c in sensors_of(sighting.reading).items():
                 # As in the guard, a spare input that has never held a temperature is no sensor.
                 is_sensor = value_c is not None or sensor.channel == channels.DIE

@@ -36,6 +36,8 @@ _FLAGS: dict[str, tuple[tuple[str, str, type, str, str], ...]] = {
         ("--webhook", "webhook", list, "URL", "POST JSON at every rung; repeatable"),
         ("--ceiling", "ceiling_c", float, "C", "govern the clock to keep every sensor under this"),
         ("--max-clock", "max_clock_mhz", int, "MHZ", "a fixed clock cap"),
+        ("--max-power", "max_power_w", float, "W", "a fixed power limit"),
+        ("--cpu-cap", "cpu_cap_mhz", int, "MHZ", "cap the CPU at warning, or if it is the heat"),
     ),
     "whom to tell": (
         ("--listen", "listen", str, "HOST:PORT", "serve state and metrics, as at 127.0.0.1:9471"),

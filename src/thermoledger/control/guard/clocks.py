@@ -4,11 +4,17 @@ import math
 from collections.abc import Mapping, Sequence
 
 from thermoledger.control.guard.demands import Demand
-from thermoledger.control.guard.governor import Governor
-from thermoledger.control.guard.ladder import Sensor
+from thermoledger.control.guard.governor import MARGIN_K, Governor
+from thermoledger.control.guard.ladder import Sensor, Step
+from thermoledger.control.guard.lever import FAR_ABOVE_GPU_K, LeverTrial
 from thermoledger.control.guard.sensors import SensorWatch, is_selected
 from thermoledger.control.guard.settings import RuleSettings
+from thermoledger.model import channels
 from thermoledger.model.errors import ThermoledgerError
+from thermoledger.model.host_sensors import is_cpu
+
+# The CPU's cap stays this long after the last need for it, since the cap is what ended that need.
+CPU_CAP_HOLD_S = 300.0
 
 
 class ClockPolicy:
@@ -18,6 +24,9 @@ class ClockPolicy:
         self._settings = settings
         self._sensors = sensors
         self._governors: dict[str, Governor] = {}
+        self._trials: dict[str, LeverTrial] = {}
+        self._cpu_capped_until_s = -math.inf
+        self.wants_cpu_cap = False
         self._leases: dict[str, tuple[float, float]] = {}  # a ceiling, and when it lapses
         self._ceilings_c: dict[str, float] = {}
         # Caps that other programs ask for. They are replaced whole at each poll.
@@ -30,6 +39,7 @@ class ClockPolicy:
             raise ThermoledgerError(f"`min_clock_mhz` leaves no room below {highest_mhz} MHz")
         self._governors[uuid] = Governor(ceiling_c, lowest_mhz=lowest_mhz, highest_mhz=highest_mhz)
         self._ceilings_c[uuid] = ceiling_c
+        self._trials[uuid] = LeverTrial(lowest_mhz)
 
     def lease_ceiling(self, uuid: str, ceiling_c: float, until_s: float) -> None:
         """Holds a governed GPU under this ceiling too, until then. It never raises the owner's."""
@@ -53,21 +63,22 @@ class ClockPolicy:
             )
         watched = dict.fromkeys(self._sensors.ladder.watches, 0.0)
         for uuid in self._governors:
-            if self._hottest_c(watched, uuid) is None:
+            if not self._governed(watched, uuid):
                 raise ThermoledgerError(
                     f"[guard] `ceiling_sensors`: no source gives one of them for {uuid}"
                 )
 
-    def observe(self, now_s: float, clocks_mhz: Mapping[str, float]) -> None:
+    def observe(self, now_s: float, clocks_mhz: Mapping[str, float]) -> list[Step]:
         """Call it after the sensors have taken the same poll."""
-        may_raise = not self._sensors.ladder.blind
+        steps = []
         for uuid, governor in self._governors.items():
             ceiling_c = self._settings.governed_ceiling_c or math.inf
             leased_c, until_s = self._leases.get(uuid, (math.inf, now_s))
             self._ceilings_c[uuid] = min(ceiling_c, leased_c) if now_s < until_s else ceiling_c
             governor.set_ceiling(self._ceilings_c[uuid])
-            if (hottest_c := self._hottest_c(self._sensors.samples_c, uuid)) is not None:
-                governor.observe(now_s, hottest_c, clocks_mhz.get(uuid), may_raise=may_raise)
+            steps += self._steer(now_s, uuid, clocks_mhz.get(uuid))
+        self.wants_cpu_cap = now_s < self._cpu_capped_until_s
+        return steps
 
     def demands(
         self, uuid: str, of_actions: Sequence[Demand], *, with_group: bool = True
@@ -88,15 +99,59 @@ class ClockPolicy:
             demands.append(Demand(settings.baseline_clock_mhz, "the baseline"))
         return demands
 
-    def _hottest_c(self, values_c: Mapping[Sensor, float], uuid: str) -> float | None:
-        """The highest of the `ceiling_sensors`, among this GPU's and the host's."""
-        devices = self._sensors.devices
-        return max(
-            (
-                value_c
-                for sensor, value_c in values_c.items()
-                if (sensor.device_id == uuid or devices[sensor.device_id].kind == "host")
-                and is_selected(sensor.channel, self._settings.ceiling_sensors)
-            ),
-            default=None,
+    def _steer(self, now_s: float, uuid: str, clock_mhz: float | None) -> list[Step]:
+        governor, trial, ladder = self._governors[uuid], self._trials[uuid], self._sensors.ladder
+        values_c = self._governed(self._sensors.samples_c, uuid)
+        if not values_c:
+            return []
+        target_c = self._ceilings_c[uuid] - MARGIN_K
+        die_c = ladder.confirmed().get(Sensor(uuid, channels.DIE), math.inf)
+        far = {
+            sensor: value_c
+            for sensor, value_c in values_c.items()
+            if sensor.device_id != uuid and value_c > die_c + FAR_ABOVE_GPU_K
+        }
+        near_c = max((c for sensor, c in values_c.items() if sensor not in far), default=die_c)
+        far_c = max(far.values(), default=None)
+        had_given_up = trial.has_given_up
+        trial.observe(now_s, far_c, target_c, governor.allowed_mhz)
+        if far_c is not None and far_c > target_c:
+            self._cpu_capped_until_s = now_s + CPU_CAP_HOLD_S
+        if trial.has_given_up:
+            # The GPU adds some heat even so, and a sensor at its warning level can take no more.
+            is_warm = any(c >= ladder.watches[sensor].band.warn_c for sensor, c in far.items())
+            governor.observe(now_s, near_c, clock_mhz, may_raise=not (ladder.blind or is_warm))
+            return [] if had_given_up else [self._wrong_lever(uuid, far, die_c)]
+        governor.observe(
+            now_s,
+            max(values_c.values()),
+            clock_mhz,
+            may_raise=not ladder.blind,
+            floor_mhz=trial.floor_mhz if near_c < target_c else 0.0,
         )
+        return []
+
+    def _wrong_lever(self, uuid: str, far: Mapping[Sensor, float], die_c: float) -> Step:
+        sensor = max(far, key=far.__getitem__)
+        cap_mhz = self._governors[uuid].allowed_mhz
+        advice = "Look for busy CPU cores" + (
+            "" if self._settings.cpu_cap_mhz else ", or set --cpu-cap"
+        )
+        reason = (
+            f"The GPU's clock is not what heats the {channels.words(sensor.channel)}: it stays at "
+            f"{far[sensor]:g} °C with the GPU at {die_c:g} °C and {cap_mhz} MHz, so the clock is "
+            f"lowered no further. {advice}."
+        )
+        numbers = {"temperature_c": far[sensor], "die_c": die_c, "clock_cap_mhz": cap_mhz}
+        return Step("wrong_lever", reason, None, (uuid,), numbers)
+
+    def _governed(self, values_c: Mapping[Sensor, float], uuid: str) -> dict[Sensor, float]:
+        """The `ceiling_sensors` among this GPU's and the host's. An x86 CPU must be named."""
+        devices, names = self._sensors.devices, self._settings.ceiling_sensors
+        return {
+            sensor: value_c
+            for sensor, value_c in values_c.items()
+            if (sensor.device_id == uuid or devices[sensor.device_id].kind == "host")
+            and is_selected(sensor.channel, names)
+            and (sensor.channel in names or not is_cpu(sensor.channel))
+        }

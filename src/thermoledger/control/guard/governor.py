@@ -34,6 +34,10 @@ class Governor:
         self._doubting = False
         self.cap_mhz: int | None = None  # None while nothing needs holding back
 
+    @property
+    def allowed_mhz(self) -> int:
+        return self.cap_mhz or self._highest_mhz
+
     def set_ceiling(self, ceiling_c: float) -> None:
         self._target_c = ceiling_c - MARGIN_K
 
@@ -49,6 +53,7 @@ class Governor:
         clock_mhz: float | None = None,
         *,
         may_raise: bool = True,
+        floor_mhz: float = 0.0,
     ) -> int | None:
         """The cap after a new reading. Without readings, do not call: the cap then stays."""
         if self._previous is None:
@@ -69,7 +74,9 @@ class Governor:
         lasting = math.exp(-ahead_s / FAST_TIME_CONSTANT_S)
         room_k = self._target_c - (hottest_c + max(rise_k, 0) * lasting)
         if room_k < 0:
+            least_mhz = min(floor_mhz, self._exact_mhz)
             self._cut(share * room_k / (FAST_RISE_K * (1 - lasting)), clock_mhz)
+            self._exact_mhz = max(self._exact_mhz, least_mhz)
         elif may_raise:
             growth_per_k = min(GROWTH_PER_K_S * elapsed_s, MAX_GROWTH_PER_K)
             self._exact_mhz *= 1 + growth_per_k * min(room_k, MAX_ROOM_K)

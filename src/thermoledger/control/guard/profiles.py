@@ -5,13 +5,18 @@ from dataclasses import dataclass, field
 
 from thermoledger.control.guard.ladder import Band
 from thermoledger.model.channels import BOARD, DIE, HOTSPOT, MEMORY, VRM, family
-from thermoledger.model.devices import Device, Limits
+from thermoledger.model.devices import AMD_GPU, AMD_INTEGRATED_GPU, INTEL_GPU, Device
+from thermoledger.model.host_sensors import CPU_OVERSHOOT_K, DEFAULT_CPU_LIMIT_C, is_cpu
 from thermoledger.model.sensors import stated_limit_c
 
 # Inlet and coolant limits belong to the site, so they are guarded only where a band is set.
 CHIP_FAMILIES = (DIE, HOTSPOT, MEMORY, VRM, BOARD)
 SPARK_ZONES = ("board/TSOC", "board/TGPU")
 CONSUMER_NAMES = ("geforce", "rtx", "gtx", "titan", "quadro", "radeon")
+# Server cards name themselves, so a card without a name is a desktop's.
+UNNAMED_GPUS = (AMD_GPU, AMD_INTEGRATED_GPU, INTEL_GPU)
+# It shares the CPU's package, which is designed to run at up to 100 °C.
+INTEGRATED_DIE = Band(101, 105)
 # Where a device states only the temperature at which it slows down.
 OPERATING_BELOW_SLOWDOWN_K = 2.0
 
@@ -60,14 +65,26 @@ PROFILES = {
 
 
 def detect_profile(devices: Iterable[Device], channels: Iterable[str]) -> Profile:
-    names = [(device.name or "").lower() for device in devices if device.kind == "gpu"]
-    if any("gb10" in name for name in names) or set(SPARK_ZONES) <= set(channels):
+    """The machine's profile. On a machine with both kinds of GPU, see `profile_of`."""
+    gpus = [device for device in devices if device.kind == "gpu"]
+    if any("gb10" in (gpu.name or "").lower() for gpu in gpus) or set(SPARK_ZONES) <= set(channels):
         return PROFILES["spark"]
-    if not names:
+    if not gpus:
         return PROFILES["generic"]
-    if all(any(word in name for word in CONSUMER_NAMES) for name in names):
-        return PROFILES["consumer"]
-    return PROFILES["datacenter"]
+    return PROFILES["consumer" if all(map(_is_consumer, gpus)) else "datacenter"]
+
+
+def profile_of(device: Device, detected: Profile) -> Profile:
+    """A desktop GPU keeps its own profile beside a data-centre one."""
+    is_mixed = detected.name == "datacenter" and device.kind == "gpu" and _is_consumer(device)
+    return PROFILES["consumer"] if is_mixed else detected
+
+
+def _is_consumer(gpu: Device) -> bool:
+    name = (gpu.name or "").lower()
+    if "instinct" in name:  # The oldest are called Radeon Instinct.
+        return False
+    return gpu.name in UNNAMED_GPUS or any(word in name for word in CONSUMER_NAMES)
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,28 +95,43 @@ class BandChoices:
     critical_c: float | None = None
     by_channel: Mapping[str, Band] = field(default_factory=dict)
 
+    @property
+    def moves_one_edge(self) -> bool:
+        return (self.warn_c is None) != (self.critical_c is None)
+
 
 def band_for(
-    channel: str, limits: Limits, profile: Profile, choices: BandChoices, *, main_family: str
+    channel: str, device: Device, profile: Profile, choices: BandChoices, *, main_family: str
 ) -> Band | None:
     """None for an unguarded sensor. One edge set alone can invert the band: callers check."""
     name = family(channel)
     band = (
         choices.by_channel.get(channel)
         or choices.by_channel.get(name)
-        or _band_from_limit(name, limits, profile)
+        or _own_band(channel, device, profile)
         or profile.bands.get(name)
     )
     if band is None or name != main_family:
         return band
+    if channel not in choices.by_channel and is_cpu(channel) and choices.moves_one_edge:
+        band = choices.by_channel.get(name) or profile.bands[name]  # as for the other zones
     return Band(
         band.warn_c if choices.warn_c is None else choices.warn_c,
         band.critical_c if choices.critical_c is None else choices.critical_c,
     )
 
 
-def _band_from_limit(name: str, limits: Limits, profile: Profile) -> Band | None:
-    stated_c = stated_limit_c(name, limits, OPERATING_BELOW_SLOWDOWN_K)
+def _own_band(channel: str, device: Device, profile: Profile) -> Band | None:
+    """The band that follows from what the part is, or from the limit that it states."""
+    name = family(channel)
+    if is_cpu(channel):
+        warn_c = (device.limits.cpu_max_c or DEFAULT_CPU_LIMIT_C) + CPU_OVERSHOOT_K
+        return Band(warn_c, warn_c + CPU_OVERSHOOT_K)
+    if name == BOARD:
+        return None
+    if name == DIE and device.name == AMD_INTEGRATED_GPU and profile.name == "consumer":
+        return INTEGRATED_DIE
+    stated_c = stated_limit_c(name, device.limits, OPERATING_BELOW_SLOWDOWN_K)
     if stated_c is None or profile.below_limit_k is None:
         return None
     warn_k, critical_k = profile.below_limit_k

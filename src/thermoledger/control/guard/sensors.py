@@ -5,7 +5,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from thermoledger.control.guard.ladder import Band, Ladder, Sensor, Step
-from thermoledger.control.guard.profiles import PROFILES, Profile, band_for, detect_profile
+from thermoledger.control.guard.profiles import (
+    PROFILES,
+    Profile,
+    band_for,
+    detect_profile,
+    profile_of,
+)
 from thermoledger.control.guard.settings import RuleSettings
 from thermoledger.model import channels
 from thermoledger.model.devices import Device
@@ -56,9 +62,13 @@ class SensorWatch:
         self, now_s: float, samples: Iterable[Sample], silent: Sequence[str] = ()
     ) -> list[Step]:
         samples_c: dict[Sensor, float] = {}
-        count = len(self._known)
+        count, has_changed = len(self._known), False
         for sample in samples:
-            self.devices[sample.reading.device.id] = sample.reading.device
+            device = sample.reading.device
+            has_changed |= device.id not in self.devices
+            self.devices[device.id] = device
+            if channels.ASLEEP in sample.reading.values:
+                has_changed |= self._forget(device.id)
             for sensor, value_c in sensors_of(sample.reading).items():
                 if value_c is not None:
                     samples_c[sensor] = max(value_c, samples_c.get(sensor, value_c))
@@ -67,7 +77,7 @@ class SensorWatch:
                 self._known[sensor] = sample.patience_s
                 if watch := self.ladder.watches.get(sensor):
                     watch.patience_s = sample.patience_s
-        if len(self._known) != count:
+        if has_changed or len(self._known) != count:
             self._assign_bands(now_s)
         watches = self.ladder.watches
         self.samples_c = {each: value_c for each, value_c in samples_c.items() if each in watches}
@@ -118,19 +128,28 @@ class SensorWatch:
             lines.append("  board: no reading, though under load a Spark's zones run 8–12 K hotter")
         return lines
 
+    def _forget(self, device_id: str) -> bool:
+        """A sleeping GPU is powered down, so its silence is not the loss of a sensor."""
+        sensors = [sensor for sensor in self._known if sensor.device_id == device_id]
+        for sensor in sensors:
+            del self._known[sensor]
+            self.ladder.watches.pop(sensor, None)
+        return bool(sensors)
+
     def _assign_bands(self, now_s: float) -> None:
         seen = {sensor.channel for sensor in self._known}
-        if self._settings.profile not in PROFILES:
+        is_detected = self._settings.profile not in PROFILES
+        if is_detected:
             self.profile = detect_profile(self.devices.values(), seen)
         has_die = any(channels.family(channel) == channels.DIE for channel in seen)
+        has_die |= any(device.kind == "gpu" for device in self.devices.values())
         main_family = channels.DIE if has_die else channels.BOARD
         self._inverted = []
         self.ladder.device_labels = {key: device_label(each) for key, each in self.devices.items()}
         for sensor, patience_s in self._known.items():
-            limits = self.devices[sensor.device_id].limits
-            band = band_for(
-                sensor.channel, limits, self.profile, self._choices, main_family=main_family
-            )
+            device = self.devices[sensor.device_id]
+            profile = profile_of(device, self.profile) if is_detected else self.profile
+            band = band_for(sensor.channel, device, profile, self._choices, main_family=main_family)
             if band is None:
                 continue
             if band.warn_c >= band.critical_c:
@@ -146,9 +165,11 @@ class SensorWatch:
 def sensors_of(reading: Reading) -> dict[Sensor, float | None]:
     """Parts in place of their family, so that the loss of the hottest is not taken for cooling.
 
-    An unusable value is None. A GPU's die is always listed.
+    An unusable value is None. A GPU's die is always listed, unless it is asleep.
     """
     device, values = reading.device, reading.values
+    if channels.ASLEEP in values:
+        return {}
     sensors: dict[Sensor, float | None] = {}
     for sensor, lowest_c in _listed_sensors(device.id, device.kind == "gpu", tuple(values)):
         value_c = values.get(sensor.channel, lowest_c)

@@ -13,6 +13,7 @@ AUTOMATIC = "auto"
 
 Celsius = Annotated[float, msgspec.Meta(gt=0, le=150)]
 Megahertz = Annotated[int, msgspec.Meta(ge=100, le=20_000)]
+Watts = Annotated[float, msgspec.Meta(gt=0, le=20_000)]
 Trouble = Literal["warning", "critical", "blind"]
 Channels = Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
 
@@ -39,6 +40,8 @@ class RuleSettings(Section, frozen=True):
     ceiling_c: Celsius | None = None
     ceiling_sensors: Channels = CHIP_FAMILIES
     max_clock_mhz: Megahertz | None = None
+    max_power_w: Watts | None = None
+    cpu_cap_mhz: Megahertz | None = None
     min_clock_mhz: Megahertz = 600
     baseline_clock_mhz: Megahertz | None = None
     zone_sensors: Channels = CHIP_FAMILIES

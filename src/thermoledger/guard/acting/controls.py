@@ -8,8 +8,9 @@ import msgspec
 
 from thermoledger.actuators.hardware.base import Control
 from thermoledger.actuators.hardware.cap_clock import CLOCK
+from thermoledger.actuators.hardware.nvml import DriverUnavailable
 from thermoledger.actuators.registry import actuator_of, control_name
-from thermoledger.actuators.system.isolated import Isolated
+from thermoledger.actuators.system.isolated import CallHangs, Isolated
 from thermoledger.control.guard.demands import Demand
 from thermoledger.control.guard.ladder import Step
 from thermoledger.guard.reporting.events import EventLog
@@ -36,6 +37,8 @@ class ControlDriver:
         self._wake = threading.Event()
         self._closed = False
         self._failing = False
+        self._contested = False
+        self._attempted: int | None = None  # A call that timed out may yet have set it.
         self._thread = threading.Thread(target=self._follow, name="control", daemon=True)
 
     def start(self, demand: Demand | None) -> None:
@@ -45,6 +48,9 @@ class ControlDriver:
             self._set(demand.value if demand else self._harmless())
             if demand is None:
                 self._release()
+        except (DriverUnavailable, CallHangs):
+            self.start_following(demand)
+            return
         except ThermoledgerError as error:
             if not was_held and self.value is None:
                 with contextlib.suppress(ThermoledgerError):
@@ -53,6 +59,12 @@ class ControlDriver:
             raise ThermoledgerError(f"cannot set {control_name(self.control)}: {error}") from None
         self._demand = demand
         self._report(demand, renewing=False)
+        self._thread.start()
+
+    def start_following(self, demand: Demand | None) -> None:
+        """Starts without waiting for the hardware. A failure is reported and tried again."""
+        self._demand = demand
+        self._wake.set()
         self._thread.start()
 
     def want(self, demand: Demand | None) -> None:
@@ -88,12 +100,14 @@ class ControlDriver:
         except ThermoledgerError as error:
             if not self._failing:
                 reason = f"Cannot set {control_name(self.control)}: {error}."
-                self._events.emit(Step("action_failed", reason, device_ids=self._device_ids()))
+                self._emit("action_failed", reason)
             self._failing = True
             if demand and self.actuator.is_fan:
                 with contextlib.suppress(ThermoledgerError):
                     self._release()  # Automatic is better than stuck at an old speed.
         else:
+            if self._failing:
+                self._emit("action_works", f"Can set {control_name(self.control)} again.")
             self._failing = False
             self._report(demand, renewing=renewing)
 
@@ -101,24 +115,55 @@ class ControlDriver:
         return self._calls.call(lambda: self.actuator.harmless_value(self.control), CALL_TIMEOUT_S)
 
     def _set(self, value: int) -> None:
-        held = self._journal.record.controls.get(self._key)
+        held = self._held()
         # A baseline read after a crash would be the guard's own setting, so the old one stays.
-        if held is None or (held.kind == CLOCK and held != self.control):
+        if held is None or (held.kind == CLOCK and held.baseline != self.control.baseline):
             baseline = self._calls.call(lambda: self.actuator.observe(self.control), CALL_TIMEOUT_S)
-            held = msgspec.structs.replace(self.control, baseline=baseline)
-            with self._journal.edit() as record:
-                record.controls[self._key] = held
-            self._journal.sync()
+            held = self._hold(baseline)
+        elif held.standing != self._standing(held.baseline):
+            held = self._hold(held.baseline)
         if held.baseline and not self.actuator.is_fan:
             value = min(value, held.baseline)  # A cap never goes above what the owner had set.
+        self._attempted = value
         self._calls.call(lambda: self.actuator.apply(self.control, value), CALL_TIMEOUT_S)
         self.value = value
 
     def _release(self) -> None:
-        if held := self._journal.record.controls.get(self._key):
+        if held := self._held():
             self._calls.call(lambda: self.actuator.undo(held), CALL_TIMEOUT_S)
             self._forget()
         self.value = None
+
+    def _held(self) -> Control | None:
+        """The journal's record. A value that another program has set becomes its baseline."""
+        held = self._journal.record.controls.get(self._key)
+        if held is None or self.value is None or not self.actuator.reads_back:
+            return held
+        found = self._calls.call(lambda: self.actuator.observe(self.control), CALL_TIMEOUT_S)
+        if found in (None, self.value, self._attempted):
+            return held
+        if not self._contested:
+            self._contested = True
+            reason = f"Another program also sets {control_name(self.control)}; the lower one holds."
+            self._emit("control_shared", reason)
+        self.value = found
+        return self._hold(found)
+
+    def _standing(self, baseline: int | None) -> int | None:
+        standing = self.control.standing
+        return min(standing, baseline) if standing and baseline else standing
+
+    def _hold(self, baseline: int | None) -> Control:
+        standing = self._standing(baseline)
+        held = msgspec.structs.replace(self.control, baseline=baseline, standing=standing)
+        with self._journal.edit() as record:
+            record.controls[self._key] = held
+        self._journal.sync()
+        return held
+
+    def _emit(self, code: str, reason: str) -> None:
+        subject = control_name(self.control)
+        self._events.emit(Step(code, reason, device_ids=self._device_ids(), subject=subject))
 
     def _forget(self) -> None:
         with self._journal.edit() as record:

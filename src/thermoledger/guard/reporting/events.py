@@ -20,6 +20,8 @@ TROUBLES = (
     "action_failed",
     "unclean_shutdown",
     "unguarded",
+    "wrong_lever",
+    "control_shared",
 )
 
 log = logging.getLogger(__name__)

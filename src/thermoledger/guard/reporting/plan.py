@@ -30,7 +30,7 @@ def describe(settings: GuardSettings) -> list[str]:
         lines.append(f"  always: cap the clock at {settings.max_clock_mhz} MHz")
     if ceiling_c := settings.governed_ceiling_c:
         lines.append(f"  always: govern the clock to stay under {ceiling_c:g} °C")
-    for rung in ("always", *RUNGS):
+    for rung in ("always", "ceiling", *RUNGS):
         if names := _action_names(settings, rung):
             lines.append(f"  {rung}: {'; '.join(names)}")
         elif rung in ("critical", "blind"):

@@ -14,8 +14,9 @@ from thermoledger.guard.state import journal
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.sources.registry import SYSFS_ROOT
 
-# Every process that drives NVIDIA GPUs has this file, whatever it is told that /sys is.
-NVIDIA_CONTROL = Path("/dev/nvidiactl")
+# Every process that drives NVIDIA GPUs sees this, whatever it is told that /sys is. Holding
+# /dev/nvidiactl instead would keep the driver from being unloaded.
+NVIDIA_MODULE = Path("/sys/module/nvidia")
 RETRY_S = 0.05
 _UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EPERM)
 
@@ -32,7 +33,7 @@ def node_paths(specs: Sequence[str], *, armed: bool, drives_gpus: bool) -> list[
     """What every guard of the same node would also lock, whoever runs it with whatever state."""
     uses_gpus = drives_gpus or not specs or not {"nvml", "nvidia-smi"}.isdisjoint(specs)
     roots = sysfs_roots(specs) or ([SYSFS_ROOT] if uses_gpus or armed else [])
-    paths = [*roots, NVIDIA_CONTROL] if uses_gpus else roots
+    paths = [*roots, NVIDIA_MODULE] if uses_gpus else roots
     return list(dict.fromkeys(path.resolve() for path in paths))
 
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from thermoledger.model import channels
-from thermoledger.model.devices import gpu_device, host_device
+from thermoledger.model.devices import AMD_GPU, gpu_device, host_device
 from thermoledger.model.readings import Reading
 from thermoledger.sources.exporters.identity import Identifier, Labels
-from thermoledger.sources.sysfs import host_sensors
+from thermoledger.sources.sysfs import naming
 from thermoledger.sources.validation import add_with_family
 
 ZONE = "node_thermal_zone_temp"
@@ -41,7 +41,7 @@ class NodeScrape:
         }
         yield Reading(replace(host_device(host), labels=place), time_s, self._host_values(chips))
         for index, chip in enumerate(sorted(chip for chip in chips if chips[chip] == "amdgpu")):
-            device = gpu_device(host=host, index=index, name="AMD GPU", labels=place)
+            device = gpu_device(host=host, index=index, name=AMD_GPU, labels=place)
             yield Reading(device, time_s, self._amdgpu_values(chip))
 
     def _host_values(self, chips: Mapping[str, str]) -> dict[str, float]:
@@ -49,9 +49,9 @@ class NodeScrape:
         seen: Counter[str] = Counter()
         for channel, value_c in self._host_temperatures(chips):
             if channel:
-                add_with_family(values, host_sensors.numbered(channel, seen), value_c)
+                add_with_family(values, naming.numbered(channel, seen), value_c)
         for labels, rpm in self.samples[FAN]:
-            if not host_sensors.is_peripheral(chips.get(labels.get("chip", ""), "")):
+            if not naming.is_peripheral(chips.get(labels.get("chip", ""), "")):
                 add_with_family(values, channels.FAN_RPM, rpm)
         for _, free_bytes in self.samples[FREE_MEMORY]:
             add_with_family(values, channels.FREE_MEMORY_MB, free_bytes / 2**20)
@@ -60,18 +60,18 @@ class NodeScrape:
     def _host_temperatures(self, chips: Mapping[str, str]) -> Iterator[tuple[str | None, float]]:
         zones = [(labels.get("type", "zone"), value_c) for labels, value_c in self.samples[ZONE]]
         for zone_type, value_c in zones:
-            yield host_sensors.zone_channel(zone_type, zone_type), value_c
+            yield naming.zone_channel(zone_type, zone_type), value_c
         zone_types = {zone_type for zone_type, _ in zones}
         for chip, sensor, label, value_c in self._hwmon_temperatures():
             name = chips.get(chip, chip.removeprefix("platform_"))
-            is_open = value_c == host_sensors.OPEN_INPUT_C
-            if not is_open and not host_sensors.mirrors_zone(name, zone_types):
-                yield host_sensors.hwmon_channel(name, label, sensor), value_c
+            is_open = value_c == naming.OPEN_INPUT_C
+            if not is_open and not naming.mirrors_zone(name, zone_types):
+                yield naming.hwmon_channel(name, label, sensor), value_c
 
     def _amdgpu_values(self, wanted_chip: str) -> dict[str, float]:
         values: dict[str, float] = {}
         for chip, _, label, value_c in self._hwmon_temperatures():
-            channel = host_sensors.AMDGPU_LABELS.get(label or "edge")
+            channel = naming.AMDGPU_LABELS.get(label or "edge")
             if channel and chip == wanted_chip:
                 add_with_family(values, channel, value_c)
         for metric in (*POWERS, FAN):

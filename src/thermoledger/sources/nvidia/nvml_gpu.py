@@ -155,6 +155,7 @@ class NvmlGpu:
         if self._zero_margin_c is None:
             return {}
         found = self._plain_fields(SHUTDOWN_MARGIN, SLOWDOWN_MARGIN, MAX_OPERATING_MARGIN)
+        found.setdefault(MAX_OPERATING_MARGIN, 0)  # By definition. A GB10 states only the margin.
         return {number: _plausible(self._zero_margin_c - at_k) for number, at_k in found.items()}
 
     def _ask(self, function: str, *arguments: int) -> Any:

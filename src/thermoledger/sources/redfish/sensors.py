@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from thermoledger.model import channels
-from thermoledger.sources.sysfs.host_sensors import part_name
+from thermoledger.sources.sysfs.naming import part_name
 
 Quantity = Literal["temperature", "power", "fan_rpm", "fan_pct"]
 

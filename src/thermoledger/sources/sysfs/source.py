@@ -1,15 +1,18 @@
-"""Linux thermal zones and hwmon: the host's own sensors, and AMD GPUs."""
+"""Linux thermal zones and hwmon: the host's own sensors, and AMD's and Intel's GPUs."""
 
 import struct
+from collections import defaultdict
 from pathlib import Path
 
 from thermoledger.model import channels
 from thermoledger.model.readings import Reading
 from thermoledger.sources.base import SourceError
 from thermoledger.sources.settings import SourcesSettings
-from thermoledger.sources.sysfs.host_sensors import OPEN_INPUT_C
+from thermoledger.sources.sysfs.files import PADDING, Input, SensorGroup
+from thermoledger.sources.sysfs.gpus import PowerMeter, is_asleep
+from thermoledger.sources.sysfs.naming import OPEN_INPUT_C
 from thermoledger.sources.sysfs.reader import Contents, FileReader
-from thermoledger.sources.sysfs.scan import Input, SensorGroup, SensorNumbering, scan
+from thermoledger.sources.sysfs.scan import SensorNumbering, scan
 from thermoledger.sources.validation import (
     add_with_family,
     die_from_hotspot,
@@ -55,12 +58,13 @@ class SysfsSource:
         self._root = root
         self._host = settings.local_host()
         self._is_ignored = settings.ignores
-        self._owners: list[SensorGroup] = []
-        self._paths: list[str] = []
+        self._groups: list[SensorGroup] = []
+        self._meters: dict[str, PowerMeter] = defaultdict(PowerMeter)
         self._names = SensorNumbering()
         self._reader = FileReader()
         self._scanned_s: float | None = None
         self._has_answered: set[tuple[str, str]] = set()  # device and channel
+        self._asleep: set[str] = set()
         self._vanished: list[SourceError] = []
 
     def has_sensors(self) -> bool:
@@ -68,18 +72,27 @@ class SysfsSource:
             self._scan()
         except SourceError:
             return True  # there, but forbidden: reading will say so
-        return bool(self._owners)
+        return bool(self._groups)
 
     def read(self, now_s: float) -> list[Reading]:
-        if self._scanned_s is None or abs(now_s - self._scanned_s) >= RESCAN_S:
+        # Reading a sleeping GPU fails, or on older kernels wakes it.
+        asleep = self._sleeping_gpus()
+        # One that was first seen asleep can give its serial number only now.
+        has_woken = not self._asleep <= asleep
+        if has_woken or self._scanned_s is None or abs(now_s - self._scanned_s) >= RESCAN_S:
             self._scan()
-            self._scanned_s = now_s
+            self._scanned_s, asleep = now_s, self._sleeping_gpus()
+        self._asleep = asleep
         self.problems = list(self._vanished)
-        contents = self._reader.read(self._paths)
-        readings = [
-            Reading(owner.device, now_s, self._values(owner, contents)) for owner in self._owners
-        ]
-        readings = [reading for reading in readings if has_temperature(reading.values)]
+        awake = [group for group in self._groups if group.device.id not in asleep]
+        contents = self._reader.read([path for group in awake for path in _paths_of(group)])
+        readings = []
+        for group in self._groups:
+            if group.device.id in asleep:
+                readings.append(Reading(group.device, now_s, {channels.ASLEEP: 1.0}))
+            elif has_temperature(values := self._values(group, contents)):
+                self._add_power(group.device.id, now_s, values)
+                readings.append(Reading(group.device, now_s, values))
         if readings:
             return readings
         self._scanned_s = None
@@ -96,45 +109,57 @@ class SysfsSource:
 
     def _scan(self) -> None:
         try:
-            owners = scan(self._root, self._host, self._names)
+            groups = scan(self._root, self._host, self._names, self._groups)
         except OSError as error:
             raise _problem(str(error.filename), error) from None
-        known = {owner.device: owner.device for owner in self._owners}
-        for owner in owners:
-            owner.device = known.get(owner.device, owner.device)
-            owner.inputs = [found for found in owner.inputs if not self._is_ignored(found.channel)]
-        self._owners = [owner for owner in owners if any(map(_is_temperature, owner.inputs))]
-        self._paths = [found.path for owner in self._owners for found in owner.inputs]
-        self._paths += [path for owner in self._owners if (path := owner.gpu_metrics_path)]
-        present = {(owner.device.id, found.channel) for owner in owners for found in owner.inputs}
+        known = {group.device: group.device for group in self._groups}
+        for group in groups:
+            group.device = known.get(group.device, group.device)
+            group.inputs = [found for found in group.inputs if not self._is_ignored(found.channel)]
+        self._groups = [group for group in groups if any(map(_is_temperature, group.inputs))]
+        present = {(group.device.id, found.channel) for group in groups for found in group.inputs}
         self._vanished = [
             SourceError("lost", f"{channel} of {device_id} has left {self._root}")
             for device_id, channel in sorted(self._has_answered - present)
         ]
 
-    def _values(self, owner: SensorGroup, contents: Contents) -> dict[str, float]:
+    def _sleeping_gpus(self) -> set[str]:
+        ids = {path: each.device.id for each in self._groups if (path := each.runtime_status_path)}
+        return {
+            ids[path]
+            for path, status in self._reader.read(list(ids)).items()
+            if isinstance(status, bytes) and is_asleep(status.strip(PADDING).decode("latin-1"))
+        }
+
+    def _add_power(self, device_id: str, now_s: float, values: dict[str, float]) -> None:
+        if channels.ENERGY_J in values and channels.POWER_W not in values:
+            power_w = self._meters[device_id].power_w(now_s, values[channels.ENERGY_J])
+            if power_w is not None:
+                add_with_family(values, channels.POWER_W, power_w)
+
+    def _values(self, group: SensorGroup, contents: Contents) -> dict[str, float]:
         values: dict[str, float] = {}
-        for found in owner.inputs:
+        for found in group.inputs:
             try:
-                value = int(_content(contents[found.path])) / found.divisor
+                value = int(_content(contents[found.path]).strip(PADDING)) / found.divisor
                 if not is_valid(found.channel, value) or _is_open_input(found, value):
                     raise ValueError
             except (OSError, ValueError, OverflowError) as error:
-                self._note_failure(owner, found, error)
+                self._note_failure(group, found, error)
                 continue
             add_with_family(values, found.channel, value)
             if _is_temperature(found):
-                self._has_answered.add((owner.device.id, found.channel))
-        if owner.gpu_metrics_path:
-            self._add_regulators(values, owner.gpu_metrics_path, contents)
+                self._has_answered.add((group.device.id, found.channel))
+        if group.gpu_metrics_path:
+            self._add_regulators(values, group.gpu_metrics_path, contents)
         die_from_hotspot(values)
         return values
 
-    def _note_failure(self, owner: SensorGroup, found: Input, error: Exception) -> None:
+    def _note_failure(self, group: SensorGroup, found: Input, error: Exception) -> None:
         if isinstance(error, FileNotFoundError):
             self._scanned_s = None  # a reloaded driver comes back under another number
         # Firmware lists spare inputs that never hold a temperature. Those are no fault.
-        is_spare = (owner.device.id, found.channel) not in self._has_answered
+        is_spare = (group.device.id, found.channel) not in self._has_answered
         if _is_temperature(found) and (isinstance(error, OSError) or not is_spare):
             self.problems.append(_problem(f"{found.channel} ({found.path})", error))
 
@@ -147,6 +172,11 @@ class SysfsSource:
             self.problems.append(_problem(path, error))
         except ValueError as error:
             self.problems.append(SourceError("absent", f"no VRM temperature from {path}: {error}"))
+
+
+def _paths_of(group: SensorGroup) -> list[str]:
+    paths = [found.path for found in group.inputs]
+    return [*paths, group.gpu_metrics_path] if group.gpu_metrics_path else paths
 
 
 def _content(outcome: bytes | OSError) -> bytes:

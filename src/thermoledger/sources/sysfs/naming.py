@@ -4,6 +4,7 @@ import re
 from collections import Counter
 
 from thermoledger.model import channels
+from thermoledger.model.host_sensors import zone_holds_temperature
 
 MAX_PART_LENGTH = 48
 # What monitoring chips report for an input with nothing wired to it.
@@ -35,7 +36,9 @@ def part_name(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9.-]+", "_", text).strip("_")[:MAX_PART_LENGTH] or "unnamed"
 
 
-def zone_channel(zone_type: str, name: str) -> str | None:
+def zone_channel(zone_type: str, name: str, description: str = "") -> str | None:
+    if not zone_holds_temperature(zone_type, description):
+        return None
     if _PERIPHERAL.search(zone_type) or _NOT_A_SENSOR.search(zone_type):
         return None
     return f"{_family(name)}/{part_name(name)}"
