@@ -49,7 +49,9 @@ def test_what_a_gb10_lacks_is_left_out(tmp_path, open_source, spec):
         (reading,) = source.read(0)
         source.close()
     assert not {"memory", "fan_pct", "ecc_corrected", "nvlink_crc/0"} & reading.values.keys()
-    assert reading.device.limits == Limits(max_clock_mhz=3003)
+    assert reading.device.limits == Limits(
+        max_operating_c=96 if spec == "nvml" else None, max_clock_mhz=3003
+    )
 
 
 @BOTH
