@@ -11,6 +11,7 @@ import pytest
 
 from tests.support.components import real_data
 from tests.support.exporter import dcgm_labels, serving
+from tests.support.series import wandering
 from thermoledger import api
 from thermoledger.ledger.head.checkpoint_file import CHECKPOINT_FILE
 from thermoledger.ledger.head.head import Head
@@ -40,7 +41,7 @@ class Server:
         self.recorder = Recorder(self.ledger)
         self.head = Head(self.ledger, now_s, state_dir)
         self.recorder.listeners.append(lambda batches: self.head.add(batches, self.now_s))
-        self.recorder.replay()
+        self.recorder.replay(self.head.progress.journal)
         self.head.compare_with_store()
 
     def step(self, now_s):
@@ -298,3 +299,16 @@ def test_a_real_log_replayed_through_an_exporter_gives_the_files_figures(tmp_pat
             server.step(server.now_s + 2)
             server.head.anchor_routine()
         server.step(server.now_s + 1)
+
+
+def test_a_days_window_slides_over_stored_hours(tmp_path, monkeypatch):
+    monkeypatch.setattr(window, "STEPS_MS", (48_000,))
+    with open_ledger(tmp_path) as ledger:
+        ledger.add(wandering(26, start_s=START_S - 26 * 3600, device=GPUS[0]))
+    server = Server(tmp_path, START_S)
+    assert server.step(START_S) == 1
+    for steps in (1, 7, 30, 48):
+        assert server.step(START_S + 48 * steps) == 0
+        assert_equal_to_offline(server)
+    assert server.step(START_S + 48 * 49) == 1
+    assert_equal_to_offline(server, counted=True)

@@ -81,6 +81,10 @@ class StatusTracker:
             log.log(level, "source %s is %s", self._name, words)
         self._logged = faults
 
+    @property
+    def is_failing(self) -> bool:
+        return self._failures > 0
+
     def status(self, monotonic_s: float) -> SourceStatus:
         succeeded_s, error, problems = self._latest
         age_s = None if succeeded_s is None else max(0.0, monotonic_s - succeeded_s)

@@ -1,9 +1,9 @@
 """Figures as a table, JSON or CSV."""
 
 import argparse
+import codecs
 import csv
 import json
-import re
 import sys
 from collections.abc import Iterator
 
@@ -14,7 +14,6 @@ from thermoledger.control.figures_json import device_json, fleet_json
 from thermoledger.control.triage import worst_first
 from thermoledger.model.text import printable, to_cell
 
-_BEYOND_ASCII = re.compile(r"[^\x00-\x7f]+")
 _CSV_DEVICE_COLUMNS = (
     "id",
     "host",
@@ -63,8 +62,16 @@ def print_figures(fleet: FleetFigures, args: argparse.Namespace) -> None:
 
 def print_json(value: object) -> None:
     """Escaped to ASCII, so that it is the same JSON whatever the terminal's encoding."""
-    text = msgspec.json.format(msgspec.json.encode(value)).decode()
-    print(text if text.isascii() else _BEYOND_ASCII.sub(lambda run: json.dumps(run[0])[1:-1], text))
+    encoded = msgspec.json.encode(value).decode().encode("ascii", "json_escape")
+    print(msgspec.json.format(encoded).decode())
+
+
+def _json_escape(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    return json.dumps(error.object[error.start : error.end])[1:-1], error.end
+
+
+codecs.register_error("json_escape", _json_escape)
 
 
 def warn(message: str) -> None:

@@ -253,14 +253,23 @@ class Head:
         return Window(self._ledger.settings.window_s, self._ledger.thresholds, now_s)
 
     def _is_usable(self, window: Window, progress: Progress, now_s: float) -> bool:
-        """A ledger with fewer revisions than the checkpoint has seen was restored or replaced."""
+        """A ledger that has come less far than the checkpoint was restored or replaced."""
         recent = -_CLOCK_STEP_S <= now_s - window.at_ms / 1000 <= _OLDEST_CHECKPOINT_S
-        return recent and progress.revision <= self._ledger.revised_since(0)[1]
+        with self._ledger.database.reading() as connection:
+            reached = journal.trimmed(connection) | journal.positions(connection)
+        return (
+            recent
+            and all(seen <= reached.get(writer, 0) for writer, seen in progress.journal.items())
+            and progress.revision <= self._ledger.revised_since(0)[1]
+        )
 
 
 def _read_anchor(ledger: Ledger, device_id: str, plan: Plan) -> tuple[KnownDevice, Anchor, Summary]:
     at_s, start_s, cut_s = plan.at_ms / 1000, plan.start_ms / 1000, plan.cut_ms / 1000
     thresholds = ledger.thresholds
+    # The newer part is cheaper to summarise from the start of an hour.
+    if (hour_s := HOUR_S * math.ceil(cut_s / HOUR_S)) < at_s - HOUR_S:
+        cut_s = hour_s
     with ledger.history(device_id) as history:
         window, lifetime = window_and_lifetime(history, at_s, plan.window_ms / 1000)
         newer = history.summary(cut_s, at_s + INSTANT_S)

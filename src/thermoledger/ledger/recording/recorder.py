@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from itertools import takewhile
 
 from thermoledger.ledger.ledger import Ledger
@@ -120,13 +120,16 @@ class Recorder:
                 if batches and not self._write(batches) and overflowed:
                     self._lose(overflowed, "the ledger cannot be written and memory is full")
 
-    def replay(self) -> None:
-        """Take in every writer's journal. Call it once, before recording."""
+    def replay(self, told: Mapping[str, int] | None = None) -> None:
+        """Take in every writer's journal. Call it once, before recording.
+
+        Listeners are not given the rows up to the positions in `told`.
+        """
         self._journal_has_more = False
         try:
             with self._hearing, self._ledger.database.reading() as connection:
                 self.positions = journal.trimmed(connection) | self.positions
-                self._follow(connection, journal.positions(connection))
+                self._follow(connection, journal.positions(connection), told or {})
         except BaseException:
             self._journal_has_more = True
             raise
@@ -139,7 +142,7 @@ class Recorder:
                     self._let_go(connection, writer, position)
             others = journal.positions(connection)
             others.pop(self.writer, None)
-            self._follow(connection, others)
+            self._follow(connection, others, {})
 
     def fold(self, pacer: Pacer = _at_once, before_trim: Callable[[], None] | None = None) -> None:
         """Fold in this writer's readings, and trim its journal."""
@@ -217,14 +220,17 @@ class Recorder:
         with self._telling:
             self.positions = self.positions | {writer: position}
 
-    def _follow(self, connection: Connection, latest: dict[str, int]) -> None:
+    def _follow(
+        self, connection: Connection, latest: dict[str, int], told: Mapping[str, int]
+    ) -> None:
         rows = journal.read_all(connection, latest, self.positions)
         for writer, position, batches in rows:
             with self._telling:
                 if self._keep(writer, batches) and writer != self.writer:
                     self._heard[writer].append((position, self._ledger.pending.mark))
                 self._reach(writer, position)
-                self._tell(batches)
+                if position > told.get(writer, 0):
+                    self._tell(batches)
 
     def _let_go(self, connection: Connection, writer: str, trimmed_to: int) -> None:
         pending, heard, mark = self._ledger.pending, self._heard[writer], 0

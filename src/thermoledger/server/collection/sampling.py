@@ -48,9 +48,10 @@ class Sampler:
         self._share = names
         self._follow_soon()
 
-    def statuses(self) -> list[SourceStatus]:
+    def statuses(self, *, failing_only: bool = False) -> list[SourceStatus]:
+        """`failing_only` may leave out those that work, which in a large fleet are thousands."""
         polled = [status for poller in list(self._pollers.values()) for status in poller.statuses()]
-        return polled + (self._scraper.statuses() if self._scraper else [])
+        return polled + (self._scraper.statuses(failing_only=failing_only) if self._scraper else [])
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

@@ -37,9 +37,9 @@ class Scraper:
             delay_s = spread_s * zlib.crc32(name.encode()) / 2**32
             self._tasks[name] = asyncio.create_task(self._repeat(wanted[name], delay_s))
 
-    def statuses(self) -> list[SourceStatus]:
-        now_s = time.monotonic()
-        return [tracker.status(now_s) for tracker in list(self._trackers.values())]
+    def statuses(self, *, failing_only: bool = False) -> list[SourceStatus]:
+        now_s, trackers = time.monotonic(), list(self._trackers.values())
+        return [each.status(now_s) for each in trackers if each.is_failing or not failing_only]
 
     async def close(self) -> None:
         tasks = list(self._tasks.values())

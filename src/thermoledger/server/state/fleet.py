@@ -29,7 +29,7 @@ class Fleet:
         self._leads_until_s = 0.0 if ledger.database.shared else math.inf
         self._tending_due_s = 0.0
         recorder.listeners.append(lambda batches: head.add(batches, time.time()))
-        recorder.replay()
+        recorder.replay(head.progress.journal)
         head.compare_with_store()
 
     @property

@@ -43,7 +43,9 @@ def install(_: FastAPI, context: Context) -> None:
     jobs.every(FLUSH_PERIOD_S, "flush", recorder.flush, first_after_s=0.5)
     jobs.every(_FOLD_RETRY_S, "fold", fold_when_due)
     jobs.every(_HEAD_PERIOD_S, "window", lambda: fleet.keep_current(jobs.stopping))
-    jobs.every(1.0, "sources", lambda: fleet.follow_sources(context.sampler.statuses()))
+    jobs.every(
+        1.0, "sources", lambda: fleet.follow_sources(context.sampler.statuses(failing_only=True))
+    )
     jobs.every(_CHECKPOINT_PERIOD_S, "checkpoint", fleet.save, first_after_s=_CHECKPOINT_PERIOD_S)
     jobs.every(_EXPIRY_PERIOD_S, "expiry", expire, first_after_s=60)
 
