@@ -96,12 +96,18 @@ def throttled(tracks: Tracks) -> Throttled | None:
     slowed = slowed_s > 0
     during_s, free_s = _few(when_s[slowed]), _few(when_s[~slowed])
     if channels.UTILIZATION_PCT in tracks:
-        free_s = free_s[read_at(tracks, channels.UTILIZATION_PCT, free_s) >= BUSY_PCT]
+        slowed_pct = mean_of(read_at(tracks, channels.UTILIZATION_PCT, during_s)) or 100.0
+        free_s = free_s[
+            read_at(tracks, channels.UTILIZATION_PCT, free_s) >= BUSY_PCT * slowed_pct / 100
+        ]
     elif slowed.any():  # the minutes around a throttle were busy too
         nearby = Track(during_s, during_s, hold_limit_s(track))
         free_s = free_s[np.isfinite(values_at(nearby, free_s))]
-    else:
-        return Throttled(0.0)
+    else:  # its highest clock stands for its busy one
+        clock = tracks.get(channels.SM_CLOCK_MHZ)
+        return Throttled(
+            0.0, free_clock_mhz=_sustained(clock.time_s, clock.values) if clock else None
+        )
     free_clock_mhz = mean_of(read_at(tracks, channels.SM_CLOCK_MHZ, free_s))
     if not slowed.any():
         return Throttled(0.0, free_clock_mhz=free_clock_mhz)

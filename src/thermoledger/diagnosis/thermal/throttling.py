@@ -30,7 +30,7 @@ def throttle_cost(
     threshold_c: float,
 ) -> ThrottleCost:
     """`usual_clock_mhz` is the free-running clock for days on which it never ran free."""
-    speeds = [_speed(day, day.free_clock_mhz or usual_clock_mhz) for day in days]
+    speeds = [_speed(day, usual_clock_mhz) for day in days]
     lost_s = above_s = wear_s = 0.0
     for day, measured in zip(days, speeds, strict=True):
         speed = ASSUMED_SPEED if measured is None else measured
@@ -52,7 +52,14 @@ def throttle_cost(
     )
 
 
-def _speed(day: Throttled, free_clock_mhz: float | None) -> float | None:
-    if day.clock_mhz and free_clock_mhz:
-        return min(day.clock_mhz / free_clock_mhz, 1.0)
-    return None
+def _speed(day: Throttled, usual_clock_mhz: float | None) -> float | None:
+    if not day.clock_mhz:
+        return None
+    if day.free_clock_mhz:
+        return min(day.clock_mhz / day.free_clock_mhz, 1.0)
+    # A usual clock that is lower still was taken at idle.
+    return (
+        day.clock_mhz / usual_clock_mhz
+        if usual_clock_mhz and usual_clock_mhz > day.clock_mhz
+        else None
+    )
