@@ -3,8 +3,8 @@
 set -euo pipefail
 tools="${TOOLS_DIR:-$HOME/.cache/thermoledger-tools}"
 packages=(
-    chromium curl fonts-dejavu-core gcc haproxy iproute2 munge nftables postgresql prometheus
-    prometheus-alertmanager prometheus-node-exporter slurm-client slurmctld systemd
+    chromium curl fonts-dejavu-core gcc haproxy iproute2 munge nftables pgbouncer postgresql
+    prometheus prometheus-alertmanager prometheus-node-exporter slurm-client slurmctld systemd
     victoria-metrics
 )
 

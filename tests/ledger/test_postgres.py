@@ -1,9 +1,11 @@
 import pytest
 
 from tests.ledger.figures import lifetime, like_one_pass
+from tests.support.postgres import running_pgbouncer
 from tests.support.series import GPU, MIDNIGHT_S, wandering
 from thermoledger.cli.main import main
 from thermoledger.ledger.ledger import open_ledger
+from thermoledger.ledger.recording.importing import import_series
 from thermoledger.ledger.recording.recorder import Recorder
 from thermoledger.ledger.settings import LedgerSettings
 from thermoledger.model.devices import gpu_device
@@ -104,3 +106,19 @@ def test_a_store_that_cannot_be_used_is_refused_without_its_password(postgres, f
     message = capsys.readouterr().err
     assert "postgresql://" in message
     assert "secret" not in message
+
+
+def test_the_ledger_works_through_pgbouncer_in_transaction_mode(postgres, tmp_path, capsys):
+    whole = wandering(30, interval_s=60)
+    with running_pgbouncer(postgres) as port:
+        url = postgres.new_database().replace(f":{postgres.port}/", f":{port}/")
+        with open_ledger(tmp_path, LedgerSettings(store=url)) as ledger:
+            import_series(ledger, [whole.between(0, whole.last_s)], whole.last_s)
+            last = {name: track.values[-1].item() for name, track in whole.tracks.items()}
+            recorder = Recorder(ledger)
+            recorder.record("test", [Reading(GPU, whole.last_s, last)], 60)
+            recorder.fold()
+            assert (recorder.store_problem, lifetime(ledger)) == (None, like_one_pass(whole))
+        for words in (["status"], ["status"], ["check"], ["backup", str(tmp_path / "backup")]):
+            assert main([*words, "--store", url]) == 0
+    assert "node-1/gpu0" in capsys.readouterr().out

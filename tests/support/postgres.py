@@ -4,6 +4,7 @@ import contextlib
 import os
 import secrets
 import shutil
+import socket
 import subprocess
 import tempfile
 from pathlib import Path
@@ -11,7 +12,7 @@ from pathlib import Path
 import psycopg
 
 from tests.support.components import require_program
-from tests.support.processes import free_port
+from tests.support.processes import eventually, free_port, running
 
 
 class Postgres:
@@ -64,3 +65,22 @@ def running_postgres(also_on=None, durable=False):
         finally:
             with contextlib.suppress(subprocess.CalledProcessError):
                 server.stop()
+
+
+@contextlib.contextmanager
+def running_pgbouncer(postgres):
+    """In transaction mode, with two server connections for all clients. Yields its port."""
+    program, port = require_program("pgbouncer"), free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o755)
+        Path(folder, "users").write_text('"test" ""\n')
+        Path(folder, "settings.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={postgres.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            f"auth_type = trust\nauth_file = {folder}/users\n"
+            "pool_mode = transaction\ndefault_pool_size = 2\n"
+        )
+        user = "postgres" if os.geteuid() == 0 else None
+        with running(program, "--quiet", f"{folder}/settings.ini", user=user, cwd="/"):
+            eventually(lambda: socket.create_connection(("127.0.0.1", port)).close() or True)
+            yield port

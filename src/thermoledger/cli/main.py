@@ -32,6 +32,8 @@ COMMANDS = {
     "simulate": "compare routing policies on a simulated fleet",
     "demo": "run everything over a simulated rack",
     "cluster": "show or undo the marks on Kubernetes and Slurm nodes",
+    "forget": "remove a device, or a period, from the ledger",
+    "check": "look for damage in the ledger, and repair it",
     "backup": "copy the ledger to a file",
     "restore": "load a backup",
     "migrate": "move a SQLite ledger into PostgreSQL",

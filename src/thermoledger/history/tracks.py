@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterable, Mapping
 
 import numpy as np
+from numpy.typing import NDArray
 
 from thermoledger.history.summary import Summary
-from thermoledger.model.series import Track
+from thermoledger.model.series import Track, gap_limit_s
 
 Tracks = dict[str, Track]
 
@@ -35,8 +36,25 @@ def filled_in(known: Mapping[str, Track], new: Mapping[str, Track]) -> Tracks:
     """
     tracks = dict(known)
     for channel, track in new.items():
-        tracks[channel] = _filled_in(known[channel], track) if channel in known else track
+        tracks[channel] = with_holes_filled(known[channel], track) if channel in known else track
     return tracks
+
+
+def overwritten(known: Track, new: Track, whole: Track) -> Track:
+    """`new`, a part of `whole`, with the known readings that lie outside that or in its gaps."""
+    bounds_s = np.concatenate([[-np.inf], whole.time_s, [np.inf]])
+    place = bounds_s.searchsorted(known.time_s, "right")
+    opens_s, closes_s = bounds_s[place - 1], bounds_s[place]
+    kept = (closes_s - opens_s > gap_limit_s(whole.interval_s)) & (known.time_s > opens_s)
+    return _merged(known.select(kept), new) if kept.any() else new
+
+
+def found_in(known: Track, new: Track) -> NDArray[np.bool_]:
+    """Which of the new readings are among the known, with the same time and value."""
+    place = known.time_s.searchsorted(new.time_s).clip(max=len(known) - 1)
+    same: NDArray[np.bool_] = known.time_s[place] == new.time_s
+    same &= known.values[place] == new.values
+    return same
 
 
 def later_than(summary: Summary, tracks: Mapping[str, Track]) -> Tracks:
@@ -76,16 +94,21 @@ def _concatenated(tracks: list[Track]) -> Track:
     )
 
 
-def _filled_in(known: Track, new: Track) -> Track:
-    if new.time_s[0] > known.time_s[-1]:
+def with_holes_filled(
+    known: Track, new: Track, before_s: float = -math.inf, after_s: float = math.inf
+) -> Track:
+    """The times are those of the known readings on either side, which `new` lies between."""
+    if new.time_s[0] > known.time_s[-1] and after_s == math.inf:
         return _concatenated([known, new])
-    bounds_s = np.concatenate([[-np.inf], known.time_s, [np.inf]])
+    bounds_s = np.concatenate([[before_s], known.time_s, [after_s]])
     place = bounds_s.searchsorted(new.time_s, "right")
     opens_s, closes_s = bounds_s[place - 1], bounds_s[place]
     hole = closes_s - opens_s > max(_MIN_HOLE_S, _HOLE_INTERVALS * known.interval_s)
     wanted = hole & (new.time_s > opens_s)
-    if not wanted.any():
-        return known
-    both = _concatenated([known, new.select(wanted)])
+    return _merged(known, new.select(wanted)) if wanted.any() else known
+
+
+def _merged(one: Track, other: Track) -> Track:
+    both = _concatenated([one, other])
     order = both.time_s.argsort()
     return Track(both.time_s[order], both.values[order], both.interval_s)

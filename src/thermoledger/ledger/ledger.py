@@ -1,25 +1,27 @@
 """The durable history of every device."""
 
+import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from thermoledger.ledger import retention
 from thermoledger.ledger.queries.device_history import DeviceHistory
 from thermoledger.ledger.recording.folding import Folded, fold, seen_again
 from thermoledger.ledger.recording.pending import Pending
 from thermoledger.ledger.settings import LedgerSettings
-from thermoledger.ledger.state_dir import LEDGER_FILE
+from thermoledger.ledger.state_dir import LEDGER_FILE, warn_if_on_network
 from thermoledger.model.batches import Batch
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.names import Names
 from thermoledger.model.names import UnknownDeviceError as UnknownDeviceError
 from thermoledger.model.series import Series
-from thermoledger.store import devices, events, journal, revisions
-from thermoledger.store.blocks import DAY_S, HOUR_S, Blocks
-from thermoledger.store.database import Database
+from thermoledger.store import devices, journal, revisions
+from thermoledger.store.blocks import Blocks
+from thermoledger.store.database import Connection, Database
 from thermoledger.store.devices import KnownDevice
-from thermoledger.store.sqlite import SqliteDatabase
+from thermoledger.store.sqlite import open_file
 
 
 class Ledger:
@@ -29,25 +31,47 @@ class Ledger:
         self.database = database
         self.settings = settings
         self.thresholds = settings.sensor_thresholds()
-        self.pending = Pending()
+        self.pending = self.new_pending()
         self._missed: set[str] = set()
         self._missed_lock = threading.Lock()
 
     def add(self, series: Series, counts: Folded | None = None) -> None:
         """Store readings of any age. Those that are already there change nothing."""
-        if series.tracks:
-            counts = counts or Folded()
-            added = counts.added
-            with self.database.writing(f"device {series.device.id}") as connection:
-                fold(connection, series, self.settings.rearm_k, counts)
-                if counts.added > added:
-                    revisions.note(connection, [series.device.id])
+        self.add_all([series], counts or Folded())
 
-    def add_live(self, pieces: Sequence[Series]) -> None:
+    def add_all(self, pieces: Sequence[Series], counts: Folded, *, replace: bool = False) -> None:
+        """In one transaction. With `replace`, stored readings of the same time give way."""
+        revised = set()
+        with self.database.writing(*_locks(each.device.id for each in pieces)) as connection:
+            for series in (each for each in pieces if each.tracks):
+                changes = counts.added + counts.replaced
+                fold(connection, series, self.settings.rearm_k, counts, replace=replace)
+                if counts.added + counts.replaced > changes:
+                    revised.add(series.device.id)
+            revisions.note(connection, revised)
+
+    def fold_pending(self, pending: Pending, writer: str, device_ids: Sequence[str]) -> Folded:
         """Store readings that every server has seen in the journal, so they are no revision."""
-        with self.database.writing(*(f"device {each.device.id}" for each in pieces)) as connection:
-            for series in pieces:
-                fold(connection, series, self.settings.rearm_k, Folded())
+        counts, mark = Folded(), pending.mark
+        with self.database.writing(*_locks(device_ids)) as connection:
+            _drop_forgotten(connection, pending)
+            for device_id in device_ids:
+                for run in pending.runs(device_id, writer):
+                    fold(connection, run, self.settings.rearm_k, counts)
+        pending.discard(writer, mark, device_ids)
+        return counts
+
+    def new_pending(self) -> Pending:
+        with self.database.reading() as connection:
+            return Pending(revisions.latest(connection))
+
+    def follow_corrections(self) -> None:
+        """Drop from memory the live readings that any process has since forgotten."""
+        with self.database.reading() as connection:
+            _drop_forgotten(connection, self.pending)
+
+    def blocks(self, connection: Connection, device_id: str) -> Blocks:
+        return Blocks(connection, device_id, self.settings.rearm_k)
 
     def revised_since(self, token: int) -> tuple[set[str], int]:
         """The devices whose stored history changed other than by live readings, and a new token.
@@ -56,6 +80,7 @@ class Ledger:
         """
         with self.database.reading() as connection:
             revised, token = revisions.since(connection, token)
+            _drop_forgotten(connection, self.pending)
         with self._missed_lock:
             missed, self._missed = self._missed, set()
         return revised | missed, token
@@ -101,33 +126,15 @@ class Ledger:
                 raise UnknownDeviceError(f"no device has the id {device_id!r}")
             yield DeviceHistory(
                 known,
-                Blocks(connection, device_id),
+                self.blocks(connection, device_id),
                 stored.last_s if stored else known.first_s,
                 waiting.tracks if waiting else {},
                 self.settings.rearm_k,
             )
 
-    def expire(self, now_s: float) -> None:
-        """Drop old detail. Age counts from a device's last reading, so an old log keeps its own."""
-        settings = self.settings
-        # Live readings are folded up to an hour late, and must not make a device look retired.
-        now_s -= HOUR_S
-        self.database.drop_expired(
-            now_s, settings.keep_readings_days * DAY_S, settings.keep_hours_days * DAY_S
-        )
-        with self.database.reading() as connection:
-            stored = devices.load_all(connection)
-        for known in stored:
-            newest_s = min(known.last_s, now_s)
-            readings_before_s = newest_s - settings.keep_readings_days * DAY_S
-            if known.first_s < readings_before_s:
-                with self.database.writing(f"device {known.device.id}") as connection:
-                    Blocks(connection, known.device.id).expire(
-                        readings_before_s, newest_s - settings.keep_hours_days * DAY_S
-                    )
-        with self.database.writing() as connection:
-            events.expire(connection, now_s - settings.keep_events_days * DAY_S)
-        self.database.give_back_space()
+    def expire(self, now_s: float, vouched_s: float = -math.inf) -> None:
+        """Drop old detail. `vouched_s` is a time that has surely come, whatever the clock says."""
+        retention.expire(self.database, self.settings, now_s, vouched_s)
 
     def close(self) -> None:
         self.database.close()
@@ -154,4 +161,14 @@ def open_ledger(
             "`thermoledger import FILE`, or name another with --state-dir."
         )
     state_dir.mkdir(parents=True, exist_ok=True)
-    return Ledger(SqliteDatabase(state_dir / LEDGER_FILE), settings)
+    warn_if_on_network(state_dir)
+    return Ledger(open_file(state_dir / LEDGER_FILE, must_write=create), settings)
+
+
+def _locks(device_ids: Iterable[str]) -> set[str]:
+    return {f"device {device_id}" for device_id in device_ids}
+
+
+def _drop_forgotten(connection: Connection, pending: Pending) -> None:
+    for found in revisions.forgotten_since(connection, pending.revision):
+        pending.forget(found.body, int(found.time_s))

@@ -1,17 +1,26 @@
 """What a server keeps in its state directory."""
 
 import fcntl
+import logging
+import re
 import secrets
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.store.sqlite import SqliteDatabase
 
+log = logging.getLogger(__name__)
+
 LEDGER_FILE = "ledger.sqlite3"
 MAX_SPOOL_BYTES = 8 << 30
+MOUNTS = Path("/proc/self/mounts")
+_NETWORK_TYPES = re.compile(
+    r"nfs4?|cifs|smb3|9p|afs|ceph|lustre|gpfs|beegfs|wekafs|panfs|fuse\.(sshfs|glusterfs|ceph-fuse)"
+)
 
 
 @contextmanager
@@ -23,6 +32,26 @@ def sole_server(state_dir: Path) -> Iterator[None]:
         except BlockingIOError:
             raise ThermoledgerError(f"another server is already using {state_dir}") from None
         yield
+
+
+@cache
+def warn_if_on_network(state_dir: Path) -> None:
+    try:
+        lines = MOUNTS.read_text(errors="surrogateescape").splitlines()
+    except OSError:
+        return
+    types = {}  # by mount point; a later mount hides an earlier one
+    for _, point, kind, *_ in (line.split(" ") for line in lines):
+        types[Path(re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), point))] = kind
+    folder = state_dir.resolve()
+    kind = next((types[each] for each in (folder, *folder.parents) if each in types), "")
+    if _NETWORK_TYPES.fullmatch(kind):
+        log.warning(
+            "%s is on a network file system (%s), where SQLite can corrupt the ledger if two "
+            "machines open it. Give --state-dir on a local disk, or --store for PostgreSQL.",
+            state_dir,
+            kind,
+        )
 
 
 def server_name(state_dir: Path) -> str:

@@ -12,9 +12,12 @@ from thermoledger.live.window import Arrivals
 from thermoledger.model import channels
 from thermoledger.model.batches import Batch
 from thermoledger.model.devices import Device, described_anew
+from thermoledger.model.series import CLOCK_SKEW_S
 
 # A value stamped further ahead than this comes from a wrong clock, and is not the present.
-_MAX_AHEAD_MS = 60_000
+_MAX_AHEAD_MS = 1000 * CLOCK_SKEW_S
+# After even a small step back of the clock, what arrives is newer than what is dated later.
+_REPLACED_IF_AHEAD_MS = 1000
 
 
 class Latest:
@@ -47,7 +50,7 @@ class Latest:
         own, places = np.unique(devices[newest_first], return_index=True)
         newest = newest_first[places]
         at_ms, until_ms = time_ms[newest], time_ms[newest] + hold_ms(batch.interval_s[newest])
-        distrusted_ms = 1000 * now_s + _MAX_AHEAD_MS
+        distrusted_ms = 1000 * now_s + _REPLACED_IF_AHEAD_MS
 
         def replaces(known_ms: Array) -> Array:
             return (at_ms >= known_ms) | (known_ms > distrusted_ms)

@@ -19,7 +19,7 @@ def time_or_age(
     if age := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?)([smhdw])", text.strip()):
         age_s = float(age[1]) * _UNITS_S[age[2]]
         return now_s + age_s if ahead else max(0.0, now_s - age_s)
-    return parse_time(text, zone)
+    return now_s if text.strip() == "now" else parse_time(text, zone)
 
 
 def chosen_span(since: str | None, until: str | None, zone: tzinfo | None) -> tuple[float, float]:

@@ -1,5 +1,7 @@
 """Devices and durations as people read them."""
 
+from datetime import UTC, datetime
+
 from thermoledger.model.devices import Device
 
 _SHORT_UUID_LENGTH = len("GPU-12345678")
@@ -22,6 +24,13 @@ def slot_name(host: str, index: int) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def utc_minute(time_s: float) -> str:
+    try:
+        return f"{datetime.fromtimestamp(time_s, UTC):%Y-%m-%d %H:%M} UTC"
+    except (OverflowError, ValueError, OSError):
+        return f"Unix time {time_s:g}"
 
 
 def duration(seconds: float) -> str:

@@ -12,11 +12,12 @@ from thermoledger.server.routes import (
     metrics,
     placement,
 )
-from thermoledger.server.state import peers, upkeep, workloads
+from thermoledger.server.state import checks, peers, upkeep, workloads
 
 FEATURES = (
     upkeep.install,
     peers.install,
+    checks.install,
     health.install,
     devices.install,
     events.install,

@@ -22,6 +22,14 @@ _FLOATS = b"f"
 _STORED_FLOAT = np.dtype("<f8")
 
 
+# A damaged frame may claim any size, and a damaged row may give text for bytes.
+_DAMAGE = (zstandard.ZstdError, MemoryError, OverflowError, TypeError)
+
+
+class DamagedError(StoreError):
+    pass
+
+
 class _StoredTrack(msgspec.Struct, array_like=True):
     times: int  # which of the time columns; channels that are read together share one
     values: bytes
@@ -47,8 +55,17 @@ def unpack(data: bytes, shape: type[T]) -> T:
     try:
         plain = _codecs.decompressor.decompress(data)
         return msgspec.msgpack.decode(plain, type=shape, dec_hook=_array)
-    except (zstandard.ZstdError, msgspec.DecodeError) as error:
-        raise StoreError(f"a stored record is damaged ({error}); restore a backup") from error
+    except (*_DAMAGE, msgspec.DecodeError) as error:
+        raise DamagedError(f"a stored record is damaged ({error})") from error
+
+
+def is_whole(data: bytes) -> bool:
+    """Whether its checksum holds."""
+    try:
+        _codecs.decompressor.decompress(data)
+    except _DAMAGE:
+        return False
+    return True
 
 
 def unpack_summary(data: bytes) -> Summary:

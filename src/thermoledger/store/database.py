@@ -83,6 +83,13 @@ class Database(ABC):
     def before_first_write(self) -> None:  # noqa: B027
         """Set whatever must be set outside a transaction, before any table is made."""
 
+    def structural_faults(self) -> list[str]:
+        """Damage to the database itself, where it has a way to look for that."""
+        return []
+
+    def _explained(self, error: Exception) -> str:
+        return str(error).partition("\n")[0]
+
     @abstractmethod
     def table_names(self, connection: Connection) -> set[str]: ...
 
@@ -108,8 +115,7 @@ class Database(ABC):
                 raise
             self._keep(connection)
         except self._driver_error as error:
-            cause = str(error).partition("\n")[0]
-            raise StoreError(f"{self.name}: {cause}") from error
+            raise StoreError(f"{self.name}: {self._explained(error)}") from error
 
     def _abandon(self, connection: Connection) -> None:
         try:

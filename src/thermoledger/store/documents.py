@@ -5,6 +5,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
+from thermoledger.store import damage
 from thermoledger.store.database import Connection
 from thermoledger.store.schema import documents
 
@@ -36,7 +37,13 @@ def find(
     where, values = _matching(kind, key, since_s, before_s)
     query = f"SELECT key, time_s, body FROM documents WHERE {where} ORDER BY key, time_s"
     rows, decode = connection.execute(query, values), msgspec.json.Decoder(shape).decode
-    return [Document(key, time_s, decode(body)) for key, time_s, body in rows]
+    found = []
+    for own_key, time_s, body in rows:
+        try:
+            found.append(Document(own_key, time_s, decode(body)))
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            damage.note(documents, kind, own_key, time_s)
+    return found
 
 
 def remove(

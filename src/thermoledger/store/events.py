@@ -7,10 +7,15 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from thermoledger.model.events import Event
+from thermoledger.store import damage
 from thermoledger.store.database import Connection, Row, first_column, placeholders
 from thermoledger.store.schema import events
 
 MAX_EVENTS_PER_KIND = 200_000
+
+
+def digest_of(body: bytes) -> str:
+    return hashlib.blake2b(body, digest_size=12).hexdigest()
 
 
 def add(connection: Connection, new: Iterable[Event]) -> None:
@@ -18,7 +23,7 @@ def add(connection: Connection, new: Iterable[Event]) -> None:
     rows = {}
     for event in new:
         body = msgspec.json.encode(event, order="deterministic")
-        digest = hashlib.blake2b(body, digest_size=12).hexdigest()
+        digest = digest_of(body)
         device_ids = msgspec.json.encode(event.device_ids).decode()
         rows[digest] = digest, event.time_s, event.kind, event.host, device_ids, body.decode()
     events.upsert(connection, list(rows.values()))
@@ -48,11 +53,27 @@ def find(
         conditions[named_or_host_wide] = [f"%{quoted_id}%", host or None]
     elif host is not None:
         conditions["host = ?"] = [host]
-    query = f"SELECT body FROM events WHERE {' AND '.join(conditions)} ORDER BY time_s DESC"
+    query = f"SELECT digest, body FROM events WHERE {' AND '.join(conditions)} ORDER BY time_s DESC"
     values = [value for given in conditions.values() for value in given]
     if limit is not None:
         query, values = f"{query} LIMIT ?", [*values, limit]
-    return [msgspec.json.decode(body, type=Event) for (body,) in connection.execute(query, values)]
+    found = []
+    for digest, body in connection.execute(query, values):
+        try:
+            found.append(msgspec.json.decode(body, type=Event))
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            damage.note(events, digest)
+    return found
+
+
+def last_of_each_day_s(connection: Connection, until_s: float, count: int) -> list[float]:
+    """For the latest UTC days that have an event."""
+    found_s: list[float] = []
+    query = "SELECT max(time_s) FROM events WHERE time_s < ?"
+    while len(found_s) < count and (time_s := connection.execute(query, (until_s,)).fetchone()[0]):
+        found_s.append(time_s)
+        until_s = time_s // 86400 * 86400
+    return found_s
 
 
 def expire(connection: Connection, before_s: float) -> None:

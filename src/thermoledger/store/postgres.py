@@ -102,7 +102,14 @@ class PostgresDatabase(Database):
 
     def _connect(self) -> Connection:
         target = psycopg.conninfo.make_conninfo("", **self._parameters)
-        return _PostgresConnection(psycopg.connect(target, autocommit=True))
+        connection = psycopg.connect(target, autocommit=True)
+        # A pooler, such as PgBouncer, makes up the process id that it announces. It may run each
+        # transaction on another server connection, where a prepared statement would be unknown.
+        if connection.execute("SELECT pg_backend_pid()").fetchone() != (
+            connection.info.backend_pid,
+        ):
+            connection.prepare_threshold = None
+        return _PostgresConnection(connection)
 
     def _begin_reading(self, connection: Connection) -> None:
         connection.execute(_BEGIN_READING)

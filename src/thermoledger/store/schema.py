@@ -1,11 +1,12 @@
 """The tables, and the steps that bring an older format up to date."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.store.database import Connection, Database, Row, placeholders
 
+_ROWS_AT_A_TIME = 200
 _TEXT = "TEXT NOT NULL"
 _TIME = "DOUBLE PRECISION NOT NULL"
 _WHOLE = "INTEGER NOT NULL"
@@ -25,11 +26,30 @@ class Table:
         self.columns = tuple(columns)
         self.key = self.columns[:key_length]
         self._types = columns
+        self._select = f"SELECT {', '.join(columns)} FROM {name}"
+        self._by_key = "WHERE " + " AND ".join(f"{column} = ?" for column in self.key)
 
     def upsert(self, connection: Connection, rows: Sequence[Row]) -> None:
         """Add rows, each with every column in order. One with a known key replaces the old one."""
         if rows:
             connection.executemany(self._upsert_sql, rows)
+
+    def row(self, connection: Connection, key: Row) -> Row | None:
+        found: Row | None = connection.execute(f"{self._select} {self._by_key}", key).fetchone()
+        return found
+
+    def delete(self, connection: Connection, key: Row) -> None:
+        connection.execute(f"DELETE FROM {self.name} {self._by_key}", key)
+
+    def pages(self, connection: Connection) -> Iterator[list[Row]]:
+        """Every row, in the order of the key, a few at a time."""
+        key = ", ".join(self.key)
+        one_page = f"ORDER BY {key} LIMIT {_ROWS_AT_A_TIME}"
+        next_page = f"{self._select} WHERE ({key}) > ({placeholders(self.key)}) {one_page}"
+        rows = connection.execute(f"{self._select} {one_page}").fetchall()
+        while rows:
+            yield rows
+            rows = connection.execute(next_page, rows[-1][: len(self.key)]).fetchall()
 
     def definition(self, words: dict[str, str]) -> str:
         parts = [f"{name} {kind.format_map(words)}" for name, kind in self._types.items()]
@@ -72,6 +92,8 @@ shared_figures = Table(
     "shared_figures", 1, device_id=_TEXT, server=_TEXT, written_s=_TIME, data=_BYTES
 )
 
+# What a backup holds. The rest belongs to the servers that are running.
+HISTORY = (devices, readings, summaries, events, documents, journal)
 _TABLES = (
     ledger_format,
     devices,
@@ -117,12 +139,27 @@ def current_format() -> int:
     return len(MIGRATIONS) + 1
 
 
-def prepare(database: Database) -> None:
+def all_rows(
+    connection: Connection, progress: Callable[[float], None]
+) -> Iterator[tuple[Table, list[Row]]]:
+    counts = (connection.execute(f"SELECT count(*) FROM {t.name}").fetchone()[0] for t in HISTORY)
+    total, done = sum(counts), 0
+    for table in HISTORY:
+        for rows in table.pages(connection):
+            yield table, rows
+            done += len(rows)
+            progress(done / total)
+
+
+def prepare(database: Database, *, read_only: bool = False) -> None:
     """Create or migrate the tables. If that is refused, the database is closed untouched."""
     try:
         with database.reading() as connection:
             version = _stored_format(database, connection)
-        if version != current_format():
+        if read_only and version is None:
+            raise ThermoledgerError(f"{database.name} holds no ledger")
+        # Every format so far can be read as it is.
+        if version != current_format() and not read_only:
             database.before_first_write()
             with database.writing("format") as connection:
                 _bring_up_to_date(database, connection)

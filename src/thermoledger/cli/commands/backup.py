@@ -1,14 +1,17 @@
 """`thermoledger backup`"""
 
 import argparse
-import tempfile
 from contextlib import closing
 from pathlib import Path
 
 from thermoledger.cli.options.ledger import add_ledger_options, open_chosen_ledger
+from thermoledger.cli.render.damage import print_damage
 from thermoledger.cli.render.progress import Progress
+from thermoledger.ledger.correction.repairing import find_damage
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.store.copying import copy_ledger
+from thermoledger.store.damage import ADVICE
+from thermoledger.store.drafts import drafting
 from thermoledger.store.sqlite import SqliteDatabase
 
 
@@ -24,12 +27,18 @@ def run(args: argparse.Namespace) -> int:
         raise ThermoledgerError(f"{args.file.parent} is not a directory")
     with (
         open_chosen_ledger(args) as ledger,
-        tempfile.TemporaryDirectory(dir=args.file.parent) as folder,
+        drafting(args.file) as draft,
+        closing(SqliteDatabase(draft, name=str(args.file))) as target,
     ):
-        # Under its own name a backup is always complete.
-        draft = Path(folder) / "draft"
-        with closing(SqliteDatabase(draft)) as target, Progress("copying") as progress:
+        with Progress("copying") as progress:
             copy_ledger(ledger.database, target, progress)
-        draft.rename(args.file)
-        print(f"Saved {ledger.database.name} to {args.file}.")
+        with Progress("checking") as progress:
+            damaged = find_damage(target, progress)
+    print(f"Saved {ledger.database.name} to {args.file}.")
+    if damaged:
+        print_damage(damaged)
+        raise ThermoledgerError(
+            f"the backup holds {len(damaged):,} damaged record(s); the rest of it is good. "
+            f"{ADVICE}; then back up again."
+        )
     return 0

@@ -11,6 +11,7 @@ import sys
 from thermoledger.cli.options.common import add_sources, positive_number
 from thermoledger.cli.options.ledger import add_ledger_options, add_threshold, open_chosen_ledger
 from thermoledger.ledger.state_dir import sole_server
+from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.settings import SettingsFile
 from thermoledger.net.listen import Address, is_loopback, parse_listen, read_token, write_token
 from thermoledger.server.access import Tokens
@@ -62,9 +63,8 @@ def run(args: argparse.Namespace) -> int:
         sole_server(args.state_dir),
         open_chosen_ledger(args, create=True) as ledger,
     ):
-        server = new_server(
-            new_app(new_context(file, settings, ledger, sources, args.state_dir), tokens), settings
-        )
+        context = new_context(file, settings, ledger, sources, args.state_dir)
+        server = new_server(new_app(context, tokens), settings)
         bound = Address(address.host, listener.getsockname()[1])
         scheme = "https" if settings.tls_cert else "http"
         log.info("serving %s at %s://%s", ledger.database.name, scheme, bound)
@@ -76,7 +76,14 @@ def run(args: argparse.Namespace) -> int:
             )
         # uvicorn raises the signal again once it has stopped, and a clean stop should exit with 0.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-        server.run([listener])
+        try:
+            server.run([listener])
+        finally:
+            if lost := context.recorder.unsaved_readings:
+                raise ThermoledgerError(
+                    f"stopped with up to {lost:,} readings unsaved, and they are lost: "
+                    f"{context.recorder.store_problem}"
+                )
     return 0
 
 

@@ -5,6 +5,7 @@ import time
 
 from thermoledger.cli.options.ledger import add_ledger_options, add_threshold, open_chosen_ledger
 from thermoledger.cli.render.output import add_formats, print_figures, warn
+from thermoledger.ledger.correction.doubts import doubts
 from thermoledger.ledger.diagnosis.inputs import diagnosis_setup
 from thermoledger.ledger.head.status import status_now
 from thermoledger.ledger.ledger import Ledger
@@ -43,7 +44,10 @@ def run(args: argparse.Namespace) -> int:
         else:
             ledger.load_journal()
             fleet = fleet_status(ledger, window_end_s(ledger, args.at), setup)
+        doubted = doubts(ledger, (each.device for each in fleet.devices), time.time())
     print_figures(fleet, args)
+    for doubt in doubted:
+        warn(doubt)
     if not fleet.devices:
         warn("the ledger has no readings yet; `thermoledger doctor` shows what can be read here")
     elif not any(each.period.sensors for each in fleet.devices):

@@ -4,7 +4,6 @@ import argparse
 import hashlib
 import json
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from pathlib import Path
 
 from thermoledger.cli.render.output import warn
@@ -13,6 +12,7 @@ from thermoledger.logs.times import chosen_span
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.series import Series
 from thermoledger.model.settings import SettingsFile
+from thermoledger.model.words import utc_minute
 
 PREFIX = "prometheus:"
 BOOKMARK_FORMAT = 1
@@ -35,7 +35,7 @@ def is_prometheus(word: str) -> bool:
 def read_series(
     word: str, args: argparse.Namespace, settings: SettingsFile, *, state_dir: Path | None = None
 ) -> Iterator[Series]:
-    """With `state_dir` it resumes, so each piece must be stored before the next is asked for."""
+    """With `state_dir` it resumes, so a day must be stored with the next day's first piece."""
     # Imported here, so that reading a file does not wait for the HTTP and TLS libraries.
     from thermoledger.net.urls import redact
     from thermoledger.sources.prometheus.history import DAY_S, read_history
@@ -45,7 +45,7 @@ def read_series(
     bookmark = _Bookmark(state_dir, redact(url), settings, start_s)
     resume_s = bookmark.resume_s(end_s)
     if resume_s > start_s:
-        warn(f"resuming an earlier import at {_date(resume_s)}")
+        warn(f"resuming an earlier import at {utc_minute(resume_s)}")
     day_s = None
     with Progress("reading") as progress:
         for piece in read_history(
@@ -59,13 +59,9 @@ def read_series(
     bookmark.remove()
     if day_s is None and resume_s == start_s:
         raise ThermoledgerError(
-            f"{redact(url)} has no GPU readings from {_date(start_s)} to {_date(end_s)}; "
+            f"{redact(url)} has no GPU readings from {utc_minute(start_s)} to {utc_minute(end_s)}; "
             "check --since, --until and [sources] prometheus_selector"
         )
-
-
-def _date(time_s: float) -> str:
-    return f"{datetime.fromtimestamp(time_s, UTC):%Y-%m-%d %H:%M} UTC"
 
 
 class _Bookmark:

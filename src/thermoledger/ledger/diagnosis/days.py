@@ -12,10 +12,11 @@ from thermoledger.ledger.recording.slots import slots
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.store import documents
 from thermoledger.store.blocks import DAY_S
+from thermoledger.store.database import Connection
 from thermoledger.store.devices import KnownDevice
 from thermoledger.store.documents import Document
 
-_KIND = "observation"
+KIND = "observation"
 # The store keeps milliseconds.
 _INSTANT_S = 1e-3
 
@@ -29,7 +30,7 @@ def stored_observations(
 ) -> list[Observation]:
     with ledger.database.reading() as connection:
         rows = documents.find(
-            connection, _KIND, Observation, key=device_id, since_s=since_s, before_s=before_s
+            connection, KIND, Observation, key=device_id, since_s=since_s, before_s=before_s
         )
     found = [row.body for row in rows]
     if any(observation.format > FORMAT for observation in found):
@@ -38,9 +39,20 @@ def stored_observations(
 
 
 def store_observations(ledger: Ledger, device_id: str, new: Iterable[Observation]) -> None:
-    if rows := [Document(device_id, float(o.day * DAY_S), o) for o in new]:
+    if observations := list(new):
         with ledger.database.writing() as connection:
-            documents.put(connection, _KIND, rows)
+            put_observations(connection, device_id, observations)
+
+
+def put_observations(connection: Connection, device_id: str, new: Iterable[Observation]) -> None:
+    documents.put(connection, KIND, [Document(device_id, float(o.day * DAY_S), o) for o in new])
+
+
+def forget_observations(
+    connection: Connection, device_id: str, since_s: float, before_s: float
+) -> None:
+    """Of the days that begin in this period."""
+    documents.remove(connection, KIND, key=device_id, since_s=since_s, before_s=before_s)
 
 
 def observe_day(

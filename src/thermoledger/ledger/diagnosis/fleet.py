@@ -27,7 +27,7 @@ from thermoledger.store.documents import Document
 _FRESH_DEVICE_DAYS = 128
 LARGE_FLEET = 1000
 RECENT_DIAGNOSIS_S = 900.0
-_SAMPLED = "sampled"
+SAMPLED_KIND = "sampled"
 _SLOWDOWNS = "latency_drift"
 
 
@@ -120,12 +120,12 @@ def seen_in(figures: DeviceFigures, listened_until_s: float, sampled: bool) -> S
 def sampled_ids(ledger: Ledger) -> set[str]:
     """The devices that a server has read live, as against those that came from logs."""
     with ledger.database.reading() as connection:
-        return {found.key for found in documents.find(connection, _SAMPLED, bool)}
+        return {found.key for found in documents.find(connection, SAMPLED_KIND, bool)}
 
 
 def note_sampled(ledger: Ledger, device_ids: set[str]) -> None:
     with ledger.database.writing() as connection:
-        documents.put(connection, _SAMPLED, [Document(key, 0.0, True) for key in device_ids])
+        documents.put(connection, SAMPLED_KIND, [Document(key, 0.0, True) for key in device_ids])
 
 
 def find_slowdowns(

@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -242,7 +243,13 @@ class Head:
                 self._forgotten |= {row}
             return
         with self._arriving:
-            self._latest.catch_up(row, known.first_s, lifetime, plan.at_ms)
+            # What a ledger that runs ahead of the clock has for this moment is not the present.
+            if known.last_s > max(
+                time.time(), self._latest.seen["last_ms"][row] / 1000 + INSTANT_S
+            ):
+                self._latest.seen["first_ms"][row] = whole_ms(known.first_s)
+            else:
+                self._latest.catch_up(row, known.first_s, lifetime, plan.at_ms)
             heard_s = self._latest.seen["last_ms"][row] / 1000
             if known.last_s > heard_s - INSTANT_S:
                 self._latest.rows_for([known.device])

@@ -8,10 +8,16 @@ from thermoledger.history.periods import Period, period_between
 from thermoledger.history.summary import Summary, join, latest_parts, lone_reading, summarise
 from thermoledger.history.tracks import Tracks, concatenated, later_than
 from thermoledger.model.series import Series
-from thermoledger.store.blocks import DAY_S, HOUR_S, MONTH_S, Blocks, SummaryBlock, block_start_s
+from thermoledger.store.blocks import (
+    DAY_S,
+    FINER_S,
+    HOUR_S,
+    MONTH_S,
+    Blocks,
+    SummaryBlock,
+    block_start_s,
+)
 from thermoledger.store.devices import KnownDevice
-
-_FINER_S = {MONTH_S: DAY_S, DAY_S: HOUR_S}
 
 
 class DeviceHistory:
@@ -63,7 +69,9 @@ class DeviceHistory:
         first_s, last_s = max(start_s, self.first_s), min(end_s - 1e-3, self.last_s)
         if first_s > last_s:
             return {}
-        found = {b.start_s: b.summary() for b in self._blocks.summaries(span_s, first_s, last_s)}
+        found = {
+            b.start_s: self._summary_of(b) for b in self._blocks.summaries(span_s, first_s, last_s)
+        }
         open_s = block_start_s(max(first_s, self._folded_to_s), span_s)
         for block_s in range(open_s, int(last_s) + 1, span_s):
             if summary := self.summary(block_s, block_s + span_s):
@@ -103,7 +111,7 @@ class DeviceHistory:
                 yield from self._cut(block, span_s, start_s, end_s)
         if span_s != HOUR_S:
             open_s = block_start_s(self._folded_to_s, span_s)
-            yield from self._parts(_FINER_S[span_s], max(start_s, open_s), end_s)
+            yield from self._parts(FINER_S[span_s], max(start_s, open_s), end_s)
 
     def _cut(
         self, block: SummaryBlock, span_s: int, start_s: float, end_s: float
@@ -113,15 +121,15 @@ class DeviceHistory:
             inside = Series(self.device, tracks).between(from_s, to_s)
             yield summarise(inside.tracks, None, self._rearm_k)
         elif span_s != HOUR_S and self._blocks.summaries(
-            _FINER_S[span_s], block.first_s, block.first_s
+            FINER_S[span_s], block.first_s, block.first_s
         ):
-            yield from self._parts(_FINER_S[span_s], from_s, to_s)
+            yield from self._parts(FINER_S[span_s], from_s, to_s)
         elif start_s <= (block.first_s + block.last_s) / 2 < end_s:
             yield self._summary_of(block)
 
     def _summary_of(self, block: SummaryBlock) -> Summary:
         if block.data not in self._summaries:
-            self._summaries[block.data] = block.summary()
+            self._summaries[block.data] = self._blocks.summary_of(block)
         return self._summaries[block.data]
 
     def _hour(self, start_s: int) -> Tracks:

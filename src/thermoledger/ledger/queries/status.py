@@ -1,6 +1,7 @@
 """The ledger's figures over the sliding window, as `status` and the API give them."""
 
 import math
+import time
 
 from thermoledger.control.figures import DeviceFigures, FleetFigures, Present
 from thermoledger.history.figures import PeriodFigures, period_figures
@@ -11,6 +12,7 @@ from thermoledger.ledger.diagnosis.inputs import Setup, diagnosed
 from thermoledger.ledger.ledger import Ledger
 from thermoledger.ledger.queries.device_history import DeviceHistory
 from thermoledger.ledger.records.incidents import add_incidents
+from thermoledger.model.series import CLOCK_SKEW_S
 from thermoledger.store.blocks import DAY_S
 
 # The store keeps milliseconds, so this takes in a reading made exactly at a window's end.
@@ -29,18 +31,26 @@ def device_status(ledger: Ledger, device_id: str, at_s: float) -> DeviceFigures:
     """Without a diagnosis, which takes the whole fleet."""
     with ledger.history(device_id) as history:
         window, lifetime = window_and_lifetime(history, at_s, ledger.settings.window_s)
-    last_seen_s = max((part.last_s for part in lifetime.values()), default=None)
+    seen, recent = lifetime, window.summary
+    now_s = time.time()
+    if history.last_s > now_s and abs(at_s - now_s) < CLOCK_SKEW_S:
+        # What is stored for this moment was written under another clock, so it is not the present.
+        arrived = ledger.pending.last_arrived(device_id)
+        live = {name: part for name, part in arrived.items() if part.last_s < now_s + CLOCK_SKEW_S}
+        if live or history.last_s > now_s + CLOCK_SKEW_S:
+            seen = recent = live
+    last_seen_s = max((part.last_s for part in seen.values()), default=None)
     present = Present(
         first_seen_s=history.first_s,
         last_seen_s=last_seen_s,
         age_s=None if last_seen_s is None else round(max(0.0, at_s - last_seen_s), 3),
         now={
             channel: part.last_value
-            for channel, part in window.summary.items()
+            for channel, part in recent.items()
             if not part.count and part.holds_until(at_s)
         },
         figures_at_s=at_s,
-        last={channel: part.last_value for channel, part in window.summary.items() if part.heat},
+        last={channel: part.last_value for channel, part in recent.items() if part.heat},
     )
     return DeviceFigures(
         history.device,

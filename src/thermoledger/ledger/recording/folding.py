@@ -4,17 +4,27 @@ Each hour has a summary. A day or a month gets its own once the device has a lat
 live readings rewrite only their hour.
 """
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from thermoledger.history.summary import Summary, extend, join, summarise
-from thermoledger.history.tracks import Tracks, earlier_than, filled_in, later_than, value_count
+from thermoledger.history.summary import Summary, join, latest_parts, summarise
+from thermoledger.history.tracks import (
+    Tracks,
+    earlier_than,
+    found_in,
+    later_than,
+    overwritten,
+    value_count,
+    with_holes_filled,
+)
 from thermoledger.ledger.recording.slots import note_slot
-from thermoledger.model.devices import Device, described_anew
-from thermoledger.model.series import Series
+from thermoledger.model import channels
+from thermoledger.model.devices import described_anew
+from thermoledger.model.series import Series, Track
 from thermoledger.store import devices
-from thermoledger.store.blocks import DAY_S, HOUR_S, MONTH_S, Blocks, block_start_s
+from thermoledger.store.blocks import DAY_S, HOUR_S, Blocks, block_start_s
 from thermoledger.store.codec import as_stored
 from thermoledger.store.database import Connection
 from thermoledger.store.devices import KnownDevice
@@ -26,20 +36,33 @@ class Folded:
 
     offered: int = 0
     added: int = 0
-    # In a gap inside an hour or day of which only the summary is left.
-    too_late: int = 0
+    differing: int = 0  # left out, since other readings cover their time
+    summarised: int = 0  # left out, since only a summary is kept of their time
+    replaced: int = 0  # old values that gave way to new ones
+    differing_readings: int = 0
+    lost_peak_c: float | None = None  # the hottest of those left out that pass their hour's peak
     changed_days: set[tuple[str, int]] = field(default_factory=set)  # device id, day's start
 
+    @property
+    def known(self) -> int:
+        return self.offered - self.added - self.differing - self.summarised
 
-def fold(connection: Connection, series: Series, rearm_k: float, counts: Folded) -> None:
+
+def fold(
+    connection: Connection, series: Series, rearm_k: float, counts: Folded, *, replace: bool = False
+) -> None:
+    """Where both cover a time the stored readings stand, unless they are to be replaced."""
     series = Series(series.device, as_stored(series.tracks))
     counts.offered += value_count(series.tracks)
     before = devices.load(connection, series.device.id)
     known = seen_again(before, series)
-    folder = _Folder(Blocks(connection, series.device.id), rearm_k, counts, series.device)
+    blocks = Blocks(connection, series.device.id, rearm_k)
+    folder = _Folder(blocks, rearm_k, counts, series, replace)
     for day_s, day in _by_block(series, DAY_S).items():
         folder.fold_day(day_s, day)
-    folder.roll_up(before.last_s if before else known.last_s, known.last_s)
+    # The day that held the previous last reading may have ended just now.
+    previous_day_s = block_start_s((before or known).last_s, DAY_S)
+    blocks.roll_up(folder.changed_days | {previous_day_s}, known.last_s)
     devices.save(connection, known)
     counts.changed_days.update((series.device.id, day_s) for day_s in folder.changed_days)
     if not before or series.first_s < before.last_s or before.device != known.device:
@@ -70,67 +93,107 @@ def _by_block(series: Series, span_s: int) -> dict[int, Tracks]:
 
 
 class _Folder:
-    def __init__(self, blocks: Blocks, rearm_k: float, counts: Folded, device: Device) -> None:
+    def __init__(
+        self, blocks: Blocks, rearm_k: float, counts: Folded, series: Series, replace: bool
+    ) -> None:
         self._blocks = blocks
         self._rearm_k = rearm_k
         self._counts = counts
-        self._device = device
+        self._series = series
+        self._replace = replace
         self.changed_days: set[int] = set()
 
     def fold_day(self, day_s: int, tracks: Tracks) -> None:
-        days = self._blocks.summaries(DAY_S, day_s, day_s)
-        if days and not self._blocks.summaries(HOUR_S, day_s, day_s + DAY_S - 1):
-            self._blocks.save_summaries(DAY_S, {day_s: self._around(days[0].summary(), tracks)})
-            self.changed_days.add(day_s)
+        days = self._blocks.summaries(DAY_S, day_s - DAY_S, day_s)
+        if days and days[-1].start_s == day_s and not self._blocks.has_hours(day_s):
+            *earlier, day = map(self._blocks.summary_of, days)
+            if grown := self._around(day, tracks, latest_parts(earlier)):
+                self._blocks.save_summaries(DAY_S, {day_s: grown})
+                self.changed_days.add(day_s)
         else:
-            self._fold_hours(_by_block(Series(self._device, tracks), HOUR_S))
-
-    def roll_up(self, previous_last_s: float, last_s: float) -> None:
-        # The day that held the previous last reading may have ended just now.
-        changed = self.changed_days | {block_start_s(previous_last_s, DAY_S)}
-        for span_s, part_s in ((DAY_S, HOUR_S), (MONTH_S, DAY_S)):
-            starts_s = {block_start_s(day_s, span_s) for day_s in changed}
-            ended = [start_s for start_s in starts_s if start_s + span_s <= last_s]
-            joined = {start_s: self._joined(part_s, start_s, span_s) for start_s in ended}
-            self._blocks.save_summaries(span_s, joined)
-
-    def _joined(self, part_s: int, start_s: int, span_s: int) -> Summary:
-        parts = self._blocks.summaries(part_s, start_s, start_s + span_s - 1)
-        return join((part.summary() for part in parts), self._rearm_k)
+            self._fold_hours(_by_block(Series(self._series.device, tracks), HOUR_S))
 
     def _fold_hours(self, new: dict[int, Tracks]) -> None:
         first_s, next_s = min(new), max(new) + HOUR_S
         readings = self._blocks.readings(first_s, next_s)
         stored = self._blocks.summaries(HOUR_S, first_s - HOUR_S, next_s)
-        hours = {block.start_s: block.summary() for block in stored}
+        hours = {block.start_s: self._blocks.summary_of(block) for block in stored}
+        as_found = hours.copy()
         grown: dict[int, Tracks] = {}
         changed: dict[int, Summary] = {}
         for hour_s in range(first_s, next_s + 1, HOUR_S):
+            before, offered = hours.get(hour_s - HOUR_S, {}), new.get(hour_s, {})
             if hour_s in hours and hour_s not in readings:
-                if hour_s in new:
-                    changed[hour_s] = hours[hour_s] = self._around(hours[hour_s], new[hour_s])
+                if summary := self._around(hours[hour_s], offered, before):
+                    changed[hour_s] = hours[hour_s] = summary
                 continue
-            known = readings.get(hour_s, {})
-            tracks = filled_in(known, new.get(hour_s, {}))
-            if added := value_count(tracks) - value_count(known):
-                self._counts.added += added
-                grown[hour_s] = tracks
+            tracks = readings.get(hour_s, {})
+            beside = as_found.get(hour_s - HOUR_S, {}), as_found.get(hour_s + HOUR_S, {})
+            if merged := self._merged(tracks, offered, *beside):
+                tracks = grown[hour_s] = merged
             # The package's temperature carries over, so the hour after a change is redone too.
-            if tracks and (added or hour_s - HOUR_S in grown):
-                summary = summarise(tracks, hours.get(hour_s - HOUR_S), self._rearm_k)
+            if tracks and (hour_s in grown or hour_s - HOUR_S in grown):
+                summary = summarise(tracks, before, self._rearm_k)
                 changed[hour_s] = hours[hour_s] = summary
         self._blocks.save_readings(grown)
         self._blocks.save_summaries(HOUR_S, changed)
         self.changed_days.update(block_start_s(hour_s, DAY_S) for hour_s in changed)
 
-    def _around(self, summary: Summary, tracks: Tracks) -> Summary:
-        """Without its readings, a summary can only grow at its ends."""
+    def _merged(self, known: Tracks, new: Tracks, before: Summary, after: Summary) -> Tracks | None:
+        """An hour's readings with the new ones, or None if that changes nothing."""
+        counts, tracks = self._counts, known | new
+        added = replaced = most_differing = 0
+        for channel, track in new.items():
+            if (old := known.get(channel)) is None:
+                added += len(track)
+            elif self._replace:
+                both = tracks[channel] = overwritten(old, track, self._series.tracks[channel])
+                # Where the usual interval changes, even the same values give other figures.
+                same = int(found_in(old, track).sum()) if both.interval_s == old.interval_s else 0
+                added += len(track) - same
+                replaced += len(old) + len(track) - same - len(both)
+            else:
+                before_s = before[channel].last_s if channel in before else -math.inf
+                after_s = after[channel].first_s if channel in after else math.inf
+                both = tracks[channel] = with_holes_filled(old, track, before_s, after_s)
+                added += len(both) - len(old)
+                if len(both) < len(old) + len(track):
+                    differing = track.select(~found_in(both, track))
+                    self._leave_out(channel, differing, both)
+                    most_differing = max(most_differing, len(differing))
+        counts.added += added
+        counts.replaced += replaced
+        counts.differing_readings += most_differing
+        return tracks if added or replaced else None
+
+    def _leave_out(self, channel: str, differing: Track, kept: Track) -> None:
+        counts = self._counts
+        counts.differing += len(differing)
+        if len(differing) and channels.kind(channel) == "temperature":
+            peak_c = float(differing.values.max())
+            if peak_c > kept.values.max():
+                counts.lost_peak_c = max(peak_c, counts.lost_peak_c or peak_c)
+
+    def _around(self, summary: Summary, tracks: Tracks, before: Summary) -> Summary | None:
+        """Without its readings, a summary can only grow at its ends. None if it does not."""
+        if self._replace:
+            summary = {
+                channel: part
+                for channel, part in summary.items()
+                if not (channel in tracks and _spans(tracks[channel], part.first_s, part.last_s))
+            }
         earlier, later = earlier_than(summary, tracks), later_than(summary, tracks)
-        self._counts.added += value_count(earlier) + value_count(later)
-        for channel in summary.keys() & tracks.keys():
-            part = summary[channel]
-            if part.last_s - part.first_s - part.covered_s > 1:
-                first, stop = tracks[channel].time_s.searchsorted((part.first_s, part.last_s))
-                self._counts.too_late += int(stop - first)
-        whole = join([summarise(earlier, None, self._rearm_k), summary], self._rearm_k)
-        return extend(whole, later, self._rearm_k)
+        added = value_count(earlier) + value_count(later)
+        self._counts.added += added
+        self._counts.summarised += value_count(tracks) - added
+        if not added:
+            return None
+        start = summarise(earlier, before, self._rearm_k)
+        end = summarise(later, before | summary, self._rearm_k)
+        return join([start, summary, end], self._rearm_k)
+
+
+def _spans(track: Track, first_s: float, last_s: float) -> bool:
+    """Whether it reaches from the one time to the other, give or take its interval."""
+    slack_s = track.interval_s
+    return bool(track.time_s[0] <= first_s + slack_s and track.time_s[-1] >= last_s - slack_s)

@@ -3,46 +3,103 @@
 import math
 from collections.abc import Iterable, Iterator
 
-from thermoledger.ledger.diagnosis.days import day_of, observe_again, stored_observations
+from thermoledger.history.tracks import value_count
+from thermoledger.ledger.diagnosis.days import (
+    day_of,
+    forget_observations,
+    observe_day,
+    put_observations,
+    stored_observations,
+)
 from thermoledger.ledger.ledger import Ledger
 from thermoledger.ledger.recording.folding import Folded
 from thermoledger.model.errors import ThermoledgerError
-from thermoledger.model.series import Series
+from thermoledger.model.series import CLOCK_SKEW_S, Series
+from thermoledger.model.words import duration
+from thermoledger.store import revisions
 from thermoledger.store.blocks import DAY_S
 
+# A commit costs as much as a short piece, but a server must not wait long for its turn to write.
+_PIECES_PER_COMMIT = 64
+_VALUES_PER_COMMIT = 200_000
 
-def import_series(ledger: Ledger, pieces: Iterable[Series], now_s: float) -> Folded:
-    """Each piece is its own transaction, so an import that was cut short can simply be rerun."""
-    counts = Folded()
-    unobserved: dict[int, set[str]] = {}  # devices, by day
+
+def import_series(
+    ledger: Ledger, pieces: Iterable[Series], now_s: float, *, replace: bool = False
+) -> Folded:
+    """It commits as it goes, so an import that was cut short can simply be run again.
+
+    By the time a piece is asked for, the days before the previous piece's first are complete.
+    """
+    importer, newest_s = _Importer(ledger, replace), 0.0
     for series in pieces:
-        # A day's grace covers a log from another time zone.
-        if series.last_s > now_s + DAY_S:
+        if series.last_s > now_s + CLOCK_SKEW_S:
             raise ThermoledgerError(
-                f"{series.device.id} has readings dated {(series.last_s - now_s) / DAY_S:.0f} days "
-                "from now. Check the log's dates, --start, and this machine's clock."
+                f"{series.device.id} has readings {duration(series.last_s - now_s)} in the future. "
+                "Check their dates, and this machine's clock."
             )
-        ledger.add(series, counts)
+        newest_s = max(newest_s, series.last_s)
+        importer.add(series)
+    importer.finish_days_before(math.inf)
+    ledger.expire(now_s, vouched_s=newest_s)  # only now, since observing needs the readings
+    return importer.counts
+
+
+class _Importer:
+    def __init__(self, ledger: Ledger, replace: bool) -> None:
+        self.counts = Folded()
+        self._ledger = ledger
+        self._replace = replace
+        self._waiting: list[Series] = []
+        self._waiting_values = 0
+        self._unobserved: dict[int, set[str]] = {}  # devices, by day
+
+    def add(self, series: Series) -> None:
+        self._waiting.append(series)
+        self._waiting_values += value_count(series.tracks)
         for day in _days_of(series):
-            unobserved.setdefault(day, set()).add(series.device.id)
+            self._unobserved.setdefault(day, set()).add(series.device.id)
+        if len(self._waiting) >= _PIECES_PER_COMMIT or self._waiting_values >= _VALUES_PER_COMMIT:
+            self._store()
         # An import that resumes does not offer its finished days again, so they cannot wait.
-        _observe_before(day_of(series.first_s), ledger, unobserved, counts)
-    _observe_before(math.inf, ledger, unobserved, counts)
-    ledger.expire(now_s)  # only now, since observing needs the readings
-    return counts
+        self.finish_days_before(day_of(series.first_s))
 
+    def finish_days_before(self, end_day: float) -> None:
+        for day in sorted(day for day in self._unobserved if day < end_day):
+            self._store()
+            device_ids = sorted(self._unobserved.pop(day))
+            for first in range(0, len(device_ids), _PIECES_PER_COMMIT):
+                self._observe(day, device_ids[first : first + _PIECES_PER_COMMIT])
 
-def _observe_before(
-    end_day: float, ledger: Ledger, unobserved: dict[int, set[str]], counts: Folded
-) -> None:
-    for day in sorted(day for day in unobserved if day < end_day):
-        for device_id in sorted(unobserved.pop(day)):
-            known = stored_observations(ledger, device_id, day * DAY_S, (day + 1) * DAY_S)
-            if not known or (device_id, day * DAY_S) in counts.changed_days:
-                observe_again(ledger, device_id, [day], known)
+    def _store(self) -> None:
+        if self._waiting:
+            self._ledger.add_all(self._waiting, self.counts, replace=self._replace)
+        self._waiting, self._waiting_values = [], 0
+
+    def _observe(self, day: int, device_ids: list[str]) -> None:
+        ledger, start_s, found = self._ledger, day * DAY_S, {}
+        for device_id in device_ids:
+            known = stored_observations(ledger, device_id, start_s, start_s + DAY_S)
+            if known and (device_id, start_s) not in self.counts.changed_days:
+                continue
+            new = observe_day(ledger, device_id, day)
+            # A day that has lost readings to expiry keeps what was seen while it was whole.
+            if self._replace or (new and (not known or new.covered_s >= known[0].covered_s)):
+                found[device_id] = new
+        if not found:
+            return
+        with ledger.database.writing() as connection:
+            for device_id, new in found.items():
+                if new:
+                    put_observations(connection, device_id, [new])
+                else:
+                    forget_observations(connection, device_id, start_s, start_s + DAY_S)
+            revisions.note(connection, found)  # so that a server's findings follow
 
 
 def _days_of(series: Series) -> Iterator[int]:
     while series.tracks:
         yield (day := day_of(series.first_s))
+        if series.last_s < (day + 1) * DAY_S:
+            return
         series = series.between((day + 1) * DAY_S, math.inf)

@@ -45,6 +45,7 @@ class Recorder:
         self.listeners: list[Listener] = []
         self.positions: dict[str, int] = {}  # by writer, how far listeners have seen the journal
         self.dropped_readings = 0
+        self.unsaved_readings = 0  # at most this many are in memory alone, as a write failed
         self.store_problem: str | None = None
         self.is_full = False  # memory takes no more readings until the next fold
         self._ledger = ledger
@@ -62,6 +63,7 @@ class Recorder:
         # By other writer: each row's position, and the pending mark that it reached.
         self._heard: dict[str, deque[tuple[int, int]]] = defaultdict(deque)
         self._failed_flushes = 0
+        self._clock_is_behind = self._clock_was_behind = False  # now, and since the last fold
         self._last_loss: tuple[float, str] | None = None
 
     @property
@@ -97,6 +99,15 @@ class Recorder:
         with self._arriving:
             return self._arbiter.sources_of(device_id)
 
+    def disagreements(self) -> list[str]:
+        with self._arriving:
+            return self._arbiter.disagreements()
+
+    def note_clock(self, *, is_behind: bool) -> None:
+        """While the clock is behind the ledger, what a fold leaves out counts as dropped."""
+        self._clock_is_behind = is_behind
+        self._clock_was_behind |= is_behind
+
     def seal(self) -> None:
         """Hand what has arrived to `ledger.pending` and the listeners. Never touches the store."""
         with self._telling:
@@ -117,8 +128,10 @@ class Recorder:
                 with self._telling:
                     batches, self._unflushed = self._unflushed, []
                     overflowed, self._overflowed = self._overflowed, 0
-                if batches and not self._write(batches) and overflowed:
-                    self._lose(overflowed, "the ledger cannot be written and memory is full")
+                if batches and not self._write(batches):
+                    self.unsaved_readings += sum(len(each.devices) for each in batches) - overflowed
+                    if overflowed:
+                        self._lose(overflowed, "the ledger cannot be written and memory is full")
 
     def replay(self, told: Mapping[str, int] | None = None) -> None:
         """Take in every writer's journal. Call it once, before recording.
@@ -148,13 +161,16 @@ class Recorder:
         """Fold in this writer's readings, and trim its journal."""
         self.flush()
         database, failures = self._ledger.database, self._failed_flushes
-        position = self.positions.get(self.writer, 0)
+        position, unsaved = self.positions.get(self.writer, 0), self.unsaved_readings
         try:
             if self._spool:
                 with database.reading():
                     self._recover()
             if not self._fold_all(self._ledger.pending, self.writer, pacer):
                 return
+            self._clock_was_behind = self._clock_is_behind
+            with self._flushing:
+                self.unsaved_readings -= unsaved
             if self._journal_has_more and not self._catch_up(pacer, before_trim):
                 return
             self._trim(database, self.writer, position, before_trim)
@@ -192,7 +208,7 @@ class Recorder:
         return False
 
     def _tell(self, batches: list[Batch]) -> None:
-        for listener in self.listeners:
+        for listener in self.listeners if batches else ():
             listener(batches)
 
     def _write(self, batches: list[Batch]) -> bool:
@@ -272,7 +288,7 @@ class Recorder:
         """Fold a journal straight from its database, a part at a time. False if stopped."""
         position = 0
         while position < up_to:
-            pending, reached = Pending(), up_to
+            pending, reached = self._ledger.new_pending(), up_to
             with database.reading() as connection:
                 for place, batches in journal.read(connection, writer, position):
                     if place > up_to:
@@ -295,10 +311,10 @@ class Recorder:
         for first in range(0, len(device_ids), _DEVICES_PER_COMMIT):
             wanted = device_ids[first : first + _DEVICES_PER_COMMIT]
             group = list(takewhile(lambda _: pacer(len(device_ids)), wanted))
-            mark = pending.mark
-            if pieces := [series for each in group if (series := pending.series(each, writer))]:
-                self._ledger.add_live(pieces)
-                pending.discard(writer, mark, group)
+            if group:
+                left_out = self._ledger.fold_pending(pending, writer, group).differing_readings
+                if left_out and self._clock_was_behind and pending is self._ledger.pending:
+                    self._lose(left_out, "the clock is repeating a time that the ledger has")
             if len(group) < len(wanted):
                 return False
         return True

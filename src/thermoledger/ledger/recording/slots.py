@@ -7,7 +7,7 @@ from thermoledger.store import documents
 from thermoledger.store.database import Connection
 from thermoledger.store.documents import Document
 
-_KIND = "slot"
+KIND = "slot"
 
 
 class Slot(msgspec.Struct, frozen=True):
@@ -17,7 +17,23 @@ class Slot(msgspec.Struct, frozen=True):
 
 def slots(connection: Connection, device_id: str | None = None) -> list[Document[Slot]]:
     """By device id, then in order of arrival."""
-    return documents.find(connection, _KIND, Slot, key=device_id)
+    return documents.find(connection, KIND, Slot, key=device_id)
+
+
+def forget_slots(
+    connection: Connection, device_id: str, since_s: float, until_s: float, goes_on: bool = False
+) -> Slot | None:
+    """Drop the moves of a period, and return the device's latest slot.
+
+    `goes_on` says that the device has later readings, which were taken where it had moved to.
+    """
+    known = slots(connection, device_id)
+    gone = [found for found in known if since_s <= found.time_s < until_s]
+    documents.remove(connection, KIND, key=device_id, since_s=since_s, before_s=until_s)
+    if gone and goes_on and all(found.time_s != until_s for found in known):
+        documents.put(connection, KIND, [Document(device_id, until_s, gone[-1].body)])
+    left = slots(connection, device_id)
+    return left[-1].body if left else None
 
 
 def note_slot(connection: Connection, device: Device, time_s: float) -> None:
@@ -32,5 +48,5 @@ def note_slot(connection: Connection, device: Device, time_s: float) -> None:
     if later and later[0].body == slot:
         # Older history shows that the device was in that slot sooner than was known.
         since_s = later[0].time_s
-        documents.remove(connection, _KIND, key=device.id, since_s=since_s, before_s=since_s + 1e-4)
-    documents.put(connection, _KIND, [Document(device.id, time_s, slot)])
+        documents.remove(connection, KIND, key=device.id, since_s=since_s, before_s=since_s + 1e-4)
+    documents.put(connection, KIND, [Document(device.id, time_s, slot)])

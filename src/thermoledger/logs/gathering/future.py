@@ -2,7 +2,7 @@
 
 import os
 from datetime import datetime
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from thermoledger.logs.gathering.recording import LogFile, Recording
 from thermoledger.model.errors import ThermoledgerError
@@ -40,7 +40,10 @@ def _zone_advice(file: LogFile, last_s: float, now_s: float) -> str | None:
     if last_s - now_s > 2 * 86400:
         return None
     moment = datetime.fromtimestamp(now_s).astimezone(file.options.timezone)
-    offsets_s = {name: _offset_s(moment.astimezone(ZoneInfo(name))) for name in _ZONES.split()}
+    try:
+        offsets_s = {name: _offset_s(moment.astimezone(ZoneInfo(name))) for name in _ZONES.split()}
+    except ZoneInfoNotFoundError:
+        return "Its dates are probably in another time zone: install tzdata and give --timezone"
     for ended_s in (min(written_s, now_s), now_s):
         least_s = _offset_s(moment) + last_s - ended_s - CLOCK_SKEW_S
         if fitting := [name for name, offset_s in offsets_s.items() if offset_s >= least_s]:

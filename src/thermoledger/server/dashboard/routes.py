@@ -153,6 +153,8 @@ def _problems(context: Context) -> list[str]:
     problems = []
     if context.recorder.store_problem:
         problems.append(f"The ledger cannot be written: {context.recorder.store_problem}")
+    if problem := context.recorder.problem:
+        problems.append(problem)
     problems += [f"The job “{name}” fails: {why}" for name, why in context.jobs.problems.items()]
     failing = [s for s in context.sampler.statuses() if s.state not in ("ok", "starting")]
     for status in failing[:MAX_PROBLEMS]:

@@ -1,0 +1,1 @@
+"""Finding and correcting what is wrong in the stored history."""
