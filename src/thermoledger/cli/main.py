@@ -24,6 +24,7 @@ COMMANDS = {
     "serve": "sample sensors; serve the dashboard, the API and metrics",
     "doctor": "show what this machine can read, and how to fix the rest",
     "guard": "protect this node from overheating",
+    "notify": "send a test notice",
     "wait": "wait until this machine has cooled",
     "install": "write systemd units for the guard and the server",
     "uninstall": "remove those units",

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
+from thermoledger.control.guard.shutdown_cause import PowerOff
 from thermoledger.control.incidents.incident import Incident
 from thermoledger.diagnosis.findings import Finding
 from thermoledger.diagnosis.fleet import DeviceDiagnosis
@@ -68,4 +69,5 @@ class FleetFigures(msgspec.Struct, kw_only=True):
     gradients: list[Gradient] = []
     fabric: list[Relation] = []
     due: list[Due] = []
+    power_offs: list[PowerOff] | None = None  # known only from a guard's black box
     incidents: list[Incident] = []  # ranked

@@ -61,6 +61,7 @@ def fleet_json(fleet: FleetFigures) -> Json:
         "skipped_rows": fleet.skipped_rows,
         "gradients": fleet.gradients,
         "fabric": fleet.fabric,
+        **({} if fleet.power_offs is None else {"power_offs": fleet.power_offs}),
     }
 
 

@@ -28,6 +28,7 @@ from thermoledger.guard.peers import Peers
 from thermoledger.guard.reporting import plan
 from thermoledger.guard.reporting.events import EventLog
 from thermoledger.guard.reporting.latest import LatestReadings
+from thermoledger.guard.reporting.notices import Announcer
 from thermoledger.guard.reporting.status import Snapshot
 from thermoledger.guard.sampler import FIRST_LOCAL_READ_S, Sampler
 from thermoledger.guard.settings import RUNGS, GuardSettings
@@ -176,6 +177,9 @@ class Guard:
             stack.enter_context(locks.holding(path, f"{refusal} (it holds the lock on {path})"))
         stack.enter_context(locks.holding_journal(self._state_dir, CLEANUP_WAIT_S))
         stack.callback(self._events.close)
+        self._announcer = Announcer(self._settings, self._events.host, self._state_dir)
+        self._events.listeners.append(self._announcer.hear)
+        stack.callback(lambda: self._announcer.close(flush=self.handover is None))
         self._journal = Journal(self._state_dir)
         stack.callback(self._journal.close)
         if self.handover is None:
@@ -359,6 +363,7 @@ class Guard:
             self._publisher.show(sensors.hottest_c(settings.zone_sensors))
         owed = (*self._engines.overdue(), *self._runner.overdue())
         state, reason = rules.state_and_reason(owed)
+        self._announcer.note_poll(now_s, state)
         own_cap_mhz = self._hardware.own_clock_cap_mhz(rules.rungs)
         hottest_c = sensors.hottest_c(CHIP_FAMILIES)
         self.snapshot = Snapshot(

@@ -17,6 +17,8 @@ from thermoledger.control.guard.ladder import Rung
 from thermoledger.control.guard.settings import RuleSettings
 from thermoledger.guard.state.locks import sysfs_roots
 from thermoledger.model.errors import ThermoledgerError
+from thermoledger.notices.delivery import check_addresses
+from thermoledger.notices.settings import HEARTBEAT_S, Addresses, HeartbeatPeriod, check_heartbeat
 
 RUNGS: tuple[Rung, ...] = ("warning", "critical", "blind", "recovery")
 COMMAND_KEYS = dict(zip(("on_warn", "on_critical", "on_blind", "on_recover"), RUNGS, strict=True))
@@ -41,6 +43,9 @@ class GuardSettings(RuleSettings, frozen=True):
     webhook: str | tuple[str, ...] = ()
     actions: Annotated[tuple[AnyAction | AnyHardware, ...], msgspec.Meta(max_length=64)] = ()
 
+    notify: Addresses = ()
+    heartbeat: str | None = None
+    heartbeat_s: HeartbeatPeriod = HEARTBEAT_S
     listen: str | None = None
     ledger: str | None = None
     publish_zone: str | None = None
@@ -52,6 +57,7 @@ class GuardSettings(RuleSettings, frozen=True):
             check_command(key, getattr(self, key))
         for url in self.webhooks:
             check_url("webhook", url)
+        check_heartbeat(self.heartbeat)
         check_url("ledger", self.ledger)
         for url in self.peers:
             check_url("peers", url)
@@ -101,6 +107,8 @@ class GuardSettings(RuleSettings, frozen=True):
 
     def check_actions(self, *, must_have_engines: bool = True) -> None:
         """Raises for an action or engine that would fail in an emergency."""
+        if must_have_engines:  # Unattended, a wrong address is logged when a notice is due.
+            check_addresses(self.notify)
         for spec in self.engines:
             try:
                 open_engine(spec).check()

@@ -51,7 +51,7 @@ def new_context(
         recorder = Recorder(ledger)
     sampler = Sampler(sources, recorder, settings)
     fleet = Fleet(ledger, recorder, state_dir)
-    return Context(file, ledger, recorder, sampler, fleet, Incidents(ledger, fleet))
+    return Context(file, settings, ledger, recorder, sampler, fleet, Incidents(ledger, fleet))
 
 
 def new_app(context: Context, tokens: Tokens) -> FastAPI:

@@ -9,6 +9,7 @@ from thermoledger.ledger.recording.recorder import Recorder
 from thermoledger.model.settings import SettingsFile
 from thermoledger.server.collection.sampling import Sampler
 from thermoledger.server.jobs import Jobs
+from thermoledger.server.settings import ServeSettings
 from thermoledger.server.state.fleet import Fleet
 from thermoledger.server.state.incidents import Incidents
 
@@ -16,6 +17,7 @@ from thermoledger.server.state.incidents import Incidents
 @dataclass
 class Context:
     settings: SettingsFile
+    serving: ServeSettings  # `[serve]`, with the flags applied
     ledger: Ledger
     recorder: Recorder
     sampler: Sampler

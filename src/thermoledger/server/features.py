@@ -1,6 +1,6 @@
 """The parts of the server. Each has `install(app, context)`, which adds its routes and jobs."""
 
-from thermoledger.server.actions import alerting, marking
+from thermoledger.server.actions import alerting, marking, notifying
 from thermoledger.server.collection import discovery
 from thermoledger.server.dashboard import routes as dashboard
 from thermoledger.server.routes import (
@@ -27,6 +27,7 @@ FEATURES = (
     workloads.install,
     discovery.install,
     alerting.install,
+    notifying.install,
     marking.install,
     metrics.install,
     dashboard.install,

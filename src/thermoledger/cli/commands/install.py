@@ -26,13 +26,14 @@ from thermoledger.net.listen import (
     is_loopback,
     parse_listen,
 )
+from thermoledger.notices.delivery import check_addresses
 from thermoledger.sources.registry import open_sources
 
 SYSTEM_STATE_DIR = Path("/var/lib/thermoledger")
 GUARD_ADDRESS = "127.0.0.1:9471"
 SERVER_URL = "http://127.0.0.1:9470"
 # Of the guard's flags, those that `serve` has too.
-SERVER_FLAGS = ("--listen=", "--interval=")
+SERVER_FLAGS = ("--listen=", "--interval=", "--notify=", "--heartbeat=")
 
 log = logging.getLogger(__name__)
 
@@ -89,6 +90,10 @@ def _new_texts(args: argparse.Namespace) -> dict[str, str]:
     settings = _checked_settings(args, file)
     if args.only != "serve":
         print(*plan.describe(settings), sep="\n")
+    elif not args.unit_dir:
+        check_addresses(args.notify or ())
+    if args.notify or args.heartbeat:
+        log.info("Other users can read a unit's flags. To hide an address, put it in --config.")
     return _unit_texts(args, settings, file)
 
 
@@ -215,6 +220,8 @@ def _unit_texts(
         texts[units.GUARD_UNIT] = units.guard_unit(flags, state_dir.absolute(), system=system)
     if args.only == "serve":
         shared += given_flags(args)
+    else:  # Not the heartbeat: the server's calls would hide the guard's silence.
+        shared += [f"--notify={url}" for url in args.notify or ()]
     if args.only != "guard":
         # The server needs no privilege. As the user behind sudo, it keeps its ledger where that
         # user's `thermoledger status` looks.

@@ -14,6 +14,7 @@ from thermoledger.ledger.state_dir import sole_server
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.settings import SettingsFile
 from thermoledger.net.listen import Address, is_loopback, parse_listen, read_token, write_token
+from thermoledger.notices.delivery import check_addresses
 from thermoledger.server.access import Tokens
 from thermoledger.server.app import new_app, new_context
 from thermoledger.server.collection.discovery import discovers
@@ -39,6 +40,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="seconds between readings (default: 5; NVML and sysfs are read every 0.1 s)",
     )
     parser.add_argument("--listen", metavar="HOST:PORT", help="default: 127.0.0.1:9470")
+    parser.add_argument(
+        "--notify", action="append", metavar="URL", help="send notices to this Apprise address"
+    )
+    parser.add_argument("--heartbeat", metavar="URL", help="call this URL every minute")
     add_threshold(parser)
     add_ledger_options(parser)
 
@@ -46,8 +51,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     file = SettingsFile(args.config)
     settings = file.section(
-        "serve", ServeSettings, listen=args.listen, sources=args.source, interval_s=args.interval
+        "serve",
+        ServeSettings,
+        listen=args.listen,
+        sources=args.source,
+        interval_s=args.interval,
+        notify=args.notify,
+        heartbeat=args.heartbeat,
     )
+    check_addresses(settings.notify)
     tokens = Tokens(write_token(), read_token())
     address = parse_listen(settings.listen, has_token=bool(tokens.write or tokens.read))
     # A pod would detect its node's sensors, and record them under its own name.

@@ -40,6 +40,8 @@ _FLAGS: dict[str, tuple[tuple[str, str, type, str, str], ...]] = {
         ("--cpu-cap", "cpu_cap_mhz", int, "MHZ", "cap the CPU at warning, or if it is the heat"),
     ),
     "whom to tell": (
+        ("--notify", "notify", list, "URL", "send notices to this Apprise address; repeatable"),
+        ("--heartbeat", "heartbeat", str, "URL", "call this URL every minute while it polls"),
         ("--listen", "listen", str, "HOST:PORT", "serve state and metrics, as at 127.0.0.1:9471"),
         ("--ledger", "ledger", str, "URL", "report events to this `thermoledger serve`"),
         ("--publish-zone", "publish_zone", str, "DIR", "keep a thermal zone for TF_HEAT_ROOT here"),

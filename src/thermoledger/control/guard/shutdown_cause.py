@@ -1,6 +1,7 @@
 """Whether the last readings before an unclean shutdown point to heat."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from thermoledger.control.guard.ladder import Level
 from thermoledger.control.guard.sensors import Sample, SensorWatch
@@ -14,6 +15,17 @@ _VERDICTS = {
     Level.WARNING: "was warm but not critical, so heat is not certain:",
     Level.CRITICAL: "points to heat:",
 }
+
+
+@dataclass(frozen=True, slots=True)
+class PowerOff:
+    host: str | None
+    time_s: float  # of the last reading
+    back_s: float | None  # of the first reading after it
+    guard_state: str
+    temperature_c: float | None  # of the sensor that was nearest its levels
+    points_to_heat: bool
+    reason: str
 
 
 def likely_cause(

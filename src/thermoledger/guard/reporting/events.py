@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 
 from thermoledger.control.guard.ladder import STILL_CRITICAL, Step
@@ -32,6 +33,7 @@ class EventLog:
         self.host = host
         self.device_ids: tuple[str, ...] = ()  # for events that concern the whole node
         self._reporter = Reporter(ledger_url) if ledger_url else None
+        self.listeners: list[Callable[[Step], None]] = []  # None of them may wait.
         self._counts: Counter[str] = Counter()
         self._lock = threading.Lock()
 
@@ -40,6 +42,8 @@ class EventLog:
             self._counts[step.code] += 1
         level = logging.WARNING if step.code in TROUBLES else logging.INFO
         log.log(level, "[%s] %s", step.code, printable(step.reason))
+        for listener in self.listeners:
+            listener(step)
         if self._reporter:
             device_ids = step.device_ids or self.device_ids
             event = Event(time.time(), "guard", step.code, step.reason, self.host, device_ids)

@@ -3,18 +3,19 @@
 import contextlib
 import time
 from collections import deque
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, pairwise
 from pathlib import Path
 
 from thermoledger.control.guard.ladder import Step
 from thermoledger.control.guard.sensors import SensorWatch
-from thermoledger.control.guard.shutdown_cause import likely_cause
+from thermoledger.control.guard.shutdown_cause import PowerOff, likely_cause
 from thermoledger.guard.settings import GuardSettings
 from thermoledger.guard.state.journal import boot_id
 from thermoledger.model import channels
 from thermoledger.sources.files import black_box
-from thermoledger.sources.files.black_box import Entry
+from thermoledger.sources.files.black_box import Entry, Header, Row
 
 FINAL_S = 300.0
 DECISIVE_S = 60.0
@@ -44,6 +45,20 @@ class _Moment:
     entry: Entry
 
 
+@dataclass(slots=True)
+class _Run:
+    """One start of the guard, with its final minutes."""
+
+    header: Header
+    started_s: float
+    last: Row
+    is_clean: bool = False
+    final: deque[tuple[float, Entry]] = field(default_factory=deque)
+
+    def moments(self) -> list[_Moment]:
+        return [_Moment(self.last.monotonic_s - at_s, entry) for at_s, entry in self.final]
+
+
 def note_handover(state_dir: Path) -> None:
     """Records that the running guard is about to be killed on purpose, as for an upgrade."""
     with contextlib.suppress(OSError):
@@ -61,28 +76,71 @@ def _was_handed_over(state_dir: Path, run_id: str) -> bool:
 
 def examine(state_dir: Path, settings: GuardSettings) -> PostMortem | None:
     """None if the last run ended cleanly, or if there was none."""
-    final: deque[tuple[float, Entry]] = deque()
-    for entry in black_box.read_entries(black_box.segments(state_dir / black_box.FOLDER)[-2:]):
-        if entry.row is None or (final and final[-1][1].header.run_id != entry.header.run_id):
-            final.clear()
-        if entry.row:
-            final.append((entry.row.monotonic_s, entry))
-            while entry.row.monotonic_s - final[0][0] >= FINAL_S:
-                final.popleft()
-    if not final:
+    newest = black_box.segments(state_dir / black_box.FOLDER)[-2:]
+    last_run = deque(_runs(black_box.read_entries(newest)), maxlen=1)
+    if not last_run or last_run[0].is_clean:
         return None
-    end_s, last = final[-1]
-    assert last.row
-    moments = [_Moment(end_s - monotonic_s, entry) for monotonic_s, entry in final]
-    rebooted = last.header.boot_id != boot_id()
-    if not rebooted and _was_handed_over(state_dir, last.header.run_id):
+    run = last_run[0]
+    rebooted = run.header.boot_id != boot_id()
+    if not rebooted and _was_handed_over(state_dir, run.header.run_id):
         return None
     what = "the machine went down" if rebooted else "the guard died, but the machine stayed up"
-    polls = [(-m.before_end_s, m.entry.readings()) for m in moments if m.before_end_s <= DECISIVE_S]
-    verdict, numbers = likely_cause(polls, SensorWatch(settings, last.header.interval_s))
-    reason = f"Unclean shutdown at {_clock_time(last.row.time_s)}: {what}. {verdict}"
-    numbers |= {"last_reading_s": last.row.time_s, "rebooted": float(rebooted)}
-    return PostMortem(Step("unclean_shutdown", reason, numbers=numbers), _table(moments))
+    verdict, numbers = _cause(run, settings)
+    reason = f"Unclean shutdown at {clock_time(run.last.time_s)}: {what}. {verdict}"
+    numbers |= {"last_reading_s": run.last.time_s, "rebooted": float(rebooted)}
+    return PostMortem(Step("unclean_shutdown", reason, numbers=numbers), _table(run.moments()))
+
+
+def power_offs(path: Path, settings: GuardSettings) -> list[PowerOff]:
+    """Each run in a black box that did not end cleanly before the machine's next boot."""
+    found = []
+    runs = chain(_runs(black_box.read_entries(black_box.segments(path))), [None])
+    for run, following in pairwise(runs):
+        assert run
+        next_boot_id = following.header.boot_id if following else boot_id()
+        if run.is_clean or run.header.boot_id == next_boot_id:
+            continue
+        reason, numbers = _cause(run, settings)
+        host = next((device.host for device in run.header.devices if device.host), None)
+        if following is None:
+            reason += " The record ends here: a copy of a running guard's would look the same."
+        found.append(
+            PowerOff(
+                host=host,
+                time_s=run.last.time_s,
+                back_s=following.started_s if following else None,
+                guard_state=run.last.state,
+                temperature_c=numbers.get("temperature_c"),
+                points_to_heat=bool(numbers.get("points_to_heat")),
+                reason=reason,
+            )
+        )
+    return found
+
+
+def _runs(entries: Iterable[Entry]) -> Iterator[_Run]:
+    """Those that hold at least one row."""
+    run = None
+    for entry in entries:
+        if run and run.header.run_id != entry.header.run_id:
+            yield run
+            run = None
+        if row := entry.row:
+            run = run or _Run(entry.header, row.time_s, row)
+            run.header, run.last, run.is_clean = entry.header, row, False
+            run.final.append((row.monotonic_s, entry))
+            while row.monotonic_s - run.final[0][0] >= FINAL_S:
+                run.final.popleft()
+        elif run:
+            run.is_clean = True
+    if run:
+        yield run
+
+
+def _cause(run: _Run, settings: GuardSettings) -> tuple[str, dict[str, float]]:
+    moments = [moment for moment in run.moments() if moment.before_end_s <= DECISIVE_S]
+    polls = [(-moment.before_end_s, moment.entry.readings()) for moment in moments]
+    return likely_cause(polls, SensorWatch(settings, run.header.interval_s))
 
 
 def _values(moments: Sequence[_Moment], family: str) -> list[float]:
@@ -109,11 +167,11 @@ def _table(moments: Sequence[_Moment]) -> list[str]:
             for _, family, pick in columns
         ]
         figures = "".join(f"{cell:>11}" for cell in cells)
-        lines.append(f"{_clock_time(row.time_s)}  {row.state:8}{figures}")
+        lines.append(f"{clock_time(row.time_s)}  {row.state:8}{figures}")
     return lines
 
 
-def _clock_time(time_s: float) -> str:
+def clock_time(time_s: float) -> str:
     try:
         return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(time_s))
     except (OverflowError, OSError):

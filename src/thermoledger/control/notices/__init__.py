@@ -1,0 +1,1 @@
+"""What is worth a notice, and when notices are sent."""

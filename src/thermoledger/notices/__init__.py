@@ -1,0 +1,1 @@
+"""Tells people what happened: notices through Apprise, and a heartbeat."""
