@@ -45,7 +45,7 @@ class ReportPage:
         self._plots: dict[str, _Plot] = {}
 
     def write(self, fleet: FleetFigures, notes: LogNotes) -> None:
-        remarks = list(notes.warnings)
+        remarks = [*(each.in_words() for each in fleet.power_offs or ()), *notes.warnings]
         if notes.skipped_rows:
             remarks.append(f"rows that could not be read: {notes.skipped_rows:,}")
         if any(each.period.is_coarse for each in fleet.devices):

@@ -56,6 +56,10 @@ def print_figures(fleet: FleetFigures, args: argparse.Namespace) -> None:
         from thermoledger.cli.render.tables import print_fleet
 
         print_fleet(fleet)
+        if fleet.power_offs is not None:
+            print(f"\nPower-offs: {len(fleet.power_offs) or 'none'}")
+            for power_off in fleet.power_offs:
+                print(f"  {printable(power_off.in_words())}")
     for caveat in _caveats(fleet):
         warn(caveat)
 

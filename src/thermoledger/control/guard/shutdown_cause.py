@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 from thermoledger.control.guard.ladder import Level
 from thermoledger.control.guard.sensors import Sample, SensorWatch
@@ -26,6 +27,20 @@ class PowerOff:
     temperature_c: float | None  # of the sensor that was nearest its levels
     points_to_heat: bool
     reason: str
+
+    def in_words(self) -> str:
+        back = "" if self.back_s is None else f", back at {clock_time(self.back_s)}"
+        return (
+            f"{self.host or 'The machine'} went down at {clock_time(self.time_s)}{back}. "
+            f"The guard's state was {self.guard_state}. {self.reason}"
+        )
+
+
+def clock_time(time_s: float) -> str:
+    try:
+        return f"{datetime.fromtimestamp(time_s):%Y-%m-%d %H:%M:%S}"
+    except (OverflowError, OSError, ValueError):
+        return "an impossible time"
 
 
 def likely_cause(

@@ -1,7 +1,6 @@
 """After an unclean shutdown: the black box's final minutes, and whether they point to heat."""
 
 import contextlib
-import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +9,7 @@ from pathlib import Path
 
 from thermoledger.control.guard.ladder import Step
 from thermoledger.control.guard.sensors import SensorWatch
-from thermoledger.control.guard.shutdown_cause import PowerOff, likely_cause
+from thermoledger.control.guard.shutdown_cause import PowerOff, clock_time, likely_cause
 from thermoledger.guard.settings import GuardSettings
 from thermoledger.guard.state.journal import boot_id
 from thermoledger.model import channels
@@ -91,10 +90,19 @@ def examine(state_dir: Path, settings: GuardSettings) -> PostMortem | None:
     return PostMortem(Step("unclean_shutdown", reason, numbers=numbers), _table(run.moments()))
 
 
-def power_offs(path: Path, settings: GuardSettings) -> list[PowerOff]:
-    """Each run in a black box that did not end cleanly before the machine's next boot."""
+def power_offs(paths: Iterable[Path], settings: GuardSettings) -> list[PowerOff]:
+    """Each run that did not end cleanly before its machine's next boot, oldest first."""
+    by_folder: dict[Path, set[Path]] = {}
+    for path in paths:
+        for segment in black_box.segments(path.resolve()):
+            by_folder.setdefault(segment.parent, set()).add(segment)
+    found = [each for files in by_folder.values() for each in _power_offs(sorted(files), settings)]
+    return sorted(found, key=lambda each: each.time_s)
+
+
+def _power_offs(segments: Sequence[Path], settings: GuardSettings) -> list[PowerOff]:
     found = []
-    runs = chain(_runs(black_box.read_entries(black_box.segments(path))), [None])
+    runs = chain(_runs(black_box.read_entries(segments)), [None])
     for run, following in pairwise(runs):
         assert run
         next_boot_id = following.header.boot_id if following else boot_id()
@@ -169,10 +177,3 @@ def _table(moments: Sequence[_Moment]) -> list[str]:
         figures = "".join(f"{cell:>11}" for cell in cells)
         lines.append(f"{clock_time(row.time_s)}  {row.state:8}{figures}")
     return lines
-
-
-def clock_time(time_s: float) -> str:
-    try:
-        return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(time_s))
-    except (OverflowError, OSError):
-        return "an impossible time"
