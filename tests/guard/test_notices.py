@@ -4,7 +4,6 @@ import json
 import signal
 from pathlib import Path
 
-import httpx
 import pytest
 
 from tests.guard.rig import COOL_C, HOT_C, HURRIED
@@ -13,6 +12,7 @@ from tests.support.exporter import dcgm_text, serving
 from tests.support.processes import eventually, free_port, run_cli, running
 from tests.support.server import serving_ledger
 from thermoledger.cli.main import main
+from thermoledger.net import http
 from thermoledger.sources.files import black_box
 
 _UNPACE = "from thermoledger.control.notices import outbox\noutbox.GROUP_S, outbox.BURST = 0.5, 100"
@@ -31,21 +31,21 @@ class Ntfy:
         return running(require_program("ntfy"), "serve", *words)
 
     def messages(self):
-        answer = httpx.get(f"http://{self._address}/s3cret-topic/json?poll=1", trust_env=False)
-        return [json.loads(line) for line in answer.text.splitlines()]
+        content = http.request(f"http://{self._address}/s3cret-topic/json?poll=1")
+        return [json.loads(line) for line in content.splitlines()]
 
     def await_text(self, text):
         def found():
             return [each for each in self.messages() if text in each["title"] + each["message"]]
 
-        return eventually(found, ignoring=httpx.TransportError)[-1]
+        return eventually(found, ignoring=http.HttpError)[-1]
 
 
 @pytest.fixture
 def ntfy(tmp_path):
     server = Ntfy(tmp_path)
     with server.running():
-        eventually(lambda: server.messages() == [], ignoring=httpx.TransportError)
+        eventually(lambda: server.messages() == [], ignoring=http.HttpError)
         yield server
 
 

@@ -94,7 +94,8 @@ def message_of(
         level = "info" if open_alarms else "clear"
     peers = sum(notice.level == lead.level and notice.title != lead.title for notice in standing)
     title = f"{lead.title} (and {peers} more)" if peers else lead.title
-    shown, characters = [], 0
+    shown: list[Notice] = []
+    characters = 0
     for notice in sorted(notices, key=lambda each: (each is lead, _importance(each)), reverse=True):
         characters += len(notice.text) + len("23 h ago: ")
         if shown and (len(shown) == MAX_LINES or characters > MAX_CHARACTERS):
