@@ -80,6 +80,20 @@ def test_an_episode_a_failed_start_and_their_all_clears_arrive(rig, docker, ntfy
     assert "s3cret" not in rig.log() + (rig.state_dir / "guard/notices.json").read_text()
 
 
+def test_a_lost_peer_and_lost_sensors_arrive_with_their_all_clears(rig, ntfy):
+    port, config = free_port(), HOST + "[guard]\npeer_timeout_s = 0.5\nblind_after_s = 0.5\n"
+    rig.start(
+        f"--peer=http://127.0.0.1:{port}", f"--notify={ntfy.url}", config=config, launcher=UNPACED
+    )
+    rig.tree.spark(345)
+    ntfy.await_text("This box goes on without it")
+    ntfy.await_text("No usable reading")
+    rig.tree.spark(COOL_C)
+    with serving(lambda _: {"state": "normal", "age_s": 0}, port):
+        ntfy.await_text("The sensors answer again")
+        ntfy.await_text("answers again.")
+
+
 def cut_power(rig, boot):
     rig.let_polls_pass(3)
     rig.kill()
@@ -170,5 +184,5 @@ def test_the_server_tells_of_a_silent_box_and_of_an_incident(tmp_path, ntfy):
         with serving_ledger(tmp_path / "state", *words):
             is_up["n2"], gpus[1] = True, {"GPU_TEMP": 50}
             ntfy.await_text("n2 reports again")
-            ntfy.await_text("Over: ")
+            ntfy.await_text("Resolved: ")
     assert sum("n2 has sent no" in each["message"] for each in ntfy.messages()) == 1

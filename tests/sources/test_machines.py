@@ -67,7 +67,8 @@ def test_an_apu_is_a_desktop_part_that_may_run_as_hot_as_its_cpu(tree, open_sour
     tree.hwmon("k10temp", {"Tctl": 98})
     tree.amdgpu({"edge": 97})
     source = open_source(tree.spec)
-    assert guarded(source).ladder.state == "normal"
+    watch = guarded(source)
+    assert (watch.ladder.state, watch.hottest_c(("die", "board"))) == ("normal", 97)
     tree.amdgpu({"edge": 111})
     watch = guarded(source)
     assert (watch.profile.name, watch.ladder.state) == ("consumer", "critical")

@@ -38,7 +38,7 @@ def fan_demand(curve: Curve, device_id: str | None, conditions: Conditions) -> D
     """It follows the hottest sensor of this device, or with None the hottest chip of the node."""
     ladder, present_pct = conditions.sensors.ladder, conditions.value
     if device_id is None:
-        hottest_c = conditions.sensors.hottest_c(CHIP_FAMILIES)
+        hottest_c = conditions.sensors.hottest_c(CHIP_FAMILIES, with_cpu=True)
     else:
         own_c = [c for sensor, c in ladder.confirmed().items() if sensor.device_id == device_id]
         hottest_c = max(own_c, default=None)

@@ -16,6 +16,7 @@ from thermoledger.control.guard.settings import RuleSettings
 from thermoledger.model import channels
 from thermoledger.model.devices import Device
 from thermoledger.model.errors import ThermoledgerError
+from thermoledger.model.host_sensors import is_cpu
 from thermoledger.model.readings import Reading
 from thermoledger.model.words import device_label
 
@@ -48,6 +49,7 @@ class SensorWatch:
         self.samples_c: dict[Sensor, float] = {}  # the guarded sensors' at the latest poll
         self._known: dict[Sensor, float] = {}  # with the patience that each is due
         self._inverted: list[str] = []
+        self._has_gpu = False
 
     @property
     def sensor_count(self) -> int:
@@ -85,11 +87,19 @@ class SensorWatch:
             silent = [*silent, "any sensor that has a band"]
         return self.ladder.observe(now_s, self.samples_c, silent)
 
-    def hottest_c(self, names: tuple[str, ...]) -> float | None:
-        """The highest confirmed temperature of these channels or families."""
-        confirmed = self.ladder.confirmed().items()
+    def hottest_c(self, names: tuple[str, ...], *, with_cpu: bool = False) -> float | None:
+        """The highest confirmed temperature of these channels or families.
+
+        Beside a GPU, an x86 CPU counts only if it is named: it may be at 95 °C for good.
+        """
+        with_cpu = with_cpu or not self._has_gpu
         return max(
-            (value_c for sensor, value_c in confirmed if is_selected(sensor.channel, names)),
+            (
+                value_c
+                for sensor, value_c in self.ladder.confirmed().items()
+                if is_selected(sensor.channel, names)
+                and (with_cpu or sensor.channel in names or not is_cpu(sensor.channel))
+            ),
             default=None,
         )
 
@@ -142,7 +152,7 @@ class SensorWatch:
         if is_detected:
             self.profile = detect_profile(self.devices.values(), seen)
         has_die = any(channels.family(channel) == channels.DIE for channel in seen)
-        has_die |= any(device.kind == "gpu" for device in self.devices.values())
+        self._has_gpu = has_die = has_die or any(d.kind == "gpu" for d in self.devices.values())
         main_family = channels.DIE if has_die else channels.BOARD
         self._inverted = []
         self.ladder.device_labels = {key: device_label(each) for key, each in self.devices.items()}

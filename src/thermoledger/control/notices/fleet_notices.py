@@ -57,6 +57,6 @@ def incident_notices(
     listed = {_INCIDENT + incident.id for incident in incidents}
     for key in alarms.starting(_INCIDENT):
         if key not in listed:
-            title = f"Over: {alarms.titles[key]}"
+            title = f"Resolved: {alarms.titles[key]}"
             notices += alarms.clear(now_s, [key], title, f"{title}.")
     return notices
