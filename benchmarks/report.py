@@ -1,8 +1,9 @@
 """`thermoledger report` beside a pandas + rainflow script, and its memory on ten times the rows.
 
-    python -m benchmarks.report [speed|memory] [--rows N]
+    python -m benchmarks.report [speed|memory|wide] [--rows N] [--gpus N]
 
 Each is timed as a whole process. The log is simulated: eight GPUs at 1 Hz, in nvidia-smi's CSV.
+The wide part has 10,000 GPUs with 60 rows each, 1 s and then 30 s apart.
 The memory part needs about 5 GB in TMPDIR. Heavy imports stay inside the functions that run as
 child processes, because a child's peak memory starts from its parent's.
 """
@@ -20,6 +21,7 @@ from typing import NamedTuple
 
 GPUS = 8
 THRESHOLD_C = 75
+WIDE_ROWS = 60
 SECONDS_PER_WRITE = 125_000
 HEADER = (
     "timestamp, index, temperature.gpu, clocks.current.sm [MHz], power.draw [W], "
@@ -85,18 +87,44 @@ def write_log(path, rows, order):
             frame.select(line).write_csv(file, include_header=False, quote_style="never")
 
 
-def pandas_script(path):
+def write_wide_log(path, gpus, interval_s):
+    """At 30 s, each GPU's rows are enough to fit its thermal model; at 1 s they are not."""
+    import numpy as np
+    import polars as pl
+
+    gpus, interval_s, random = int(gpus), int(interval_s), np.random.default_rng(3)
+    power_w = random.uniform(100, 680, (WIDE_ROWS // 5, gpus)).repeat(5, axis=0)
+    slow_w, keep = power_w.copy(), math.exp(-interval_s / 22)
+    for row in range(1, WIDE_ROWS):
+        slow_w[row] += keep * (slow_w[row - 1] - power_w[row])
+    die_c = 30 + 0.04 * power_w + 0.035 * slow_w + random.normal(0, 0.3, power_w.shape)
+    number = np.tile(np.arange(gpus), WIDE_ROWS)
+    stamps = (1_776_000_000 + interval_s * np.arange(WIDE_ROWS).repeat(gpus)) * 1000
+    pl.DataFrame(
+        {
+            "timestamp": pl.Series(stamps).cast(pl.Datetime("ms")),
+            "host": "node" + pl.Series(number // GPUS).cast(pl.String),
+            "index": number % GPUS,
+            "uuid": "GPU-a" + pl.Series(number).cast(pl.String),
+            "temperature.gpu": die_c.round().astype(int).ravel(),
+            "power.draw [W]": power_w.round(2).ravel(),
+        }
+    ).write_csv(path, datetime_format="%Y/%m/%d %H:%M:%S%.3f")
+
+
+def pandas_script(path, key="index"):
     """What a careful user would write: only the columns needed, and a stated date format."""
     import pandas as pd
     import pyarrow  # noqa: F401  pandas handles text much faster with it
     import rainflow
 
-    wanted = ["timestamp", "index", "temperature.gpu", "power.draw [W]"]
+    wanted = ["timestamp", key, "temperature.gpu", "power.draw [W]"]
     log = pd.read_csv(path, skipinitialspace=True, usecols=wanted)
     log["timestamp"] = pd.to_datetime(log["timestamp"], format="%Y/%m/%d %H:%M:%S.%f")
-    log["power"] = log["power.draw [W]"].str.removesuffix(" W").astype(float)
+    power = log["power.draw [W]"]
+    log["power"] = power if power.dtype == float else power.str.removesuffix(" W").astype(float)
     figures = []
-    for _, gpu in log.groupby("index"):
+    for _, gpu in log.groupby(key):
         held_s = gpu["timestamp"].diff().shift(-1).dt.total_seconds().fillna(0)
         die_c = gpu["temperature.gpu"]
         cycles = rainflow.count_cycles(die_c.tolist())
@@ -186,16 +214,34 @@ def memory(path, rows):
         sys.exit(f"the order of rows changed the cycle counts: {outputs}")
 
 
+def wide(path, gpus):
+    for interval_s in (1, 30):
+        measure(in_child(write_wide_log, path, gpus, interval_s))
+        ours, theirs = measure(report(path)), measure(in_child(pandas_script, path, "uuid"))
+        devices = json.loads(ours.output)["devices"]
+        minutes = sum(device["debt_minutes"] for device in devices)
+        if not math.isclose(minutes, sum(f[0] for f in json.loads(theirs.output)), rel_tol=1e-5):
+            sys.exit("report and pandas disagree about the minutes above")
+        print(
+            f"{gpus:,} GPUs × {WIDE_ROWS} rows at {interval_s} s: report {ours.cpu_s:.1f} s CPU, "
+            f"{ours.peak_mb:.0f} MB, {sum(d['model'] is not None for d in devices):,} models; "
+            f"pandas + rainflow {theirs.cpu_s:.1f} s CPU"
+        )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("part", nargs="?", choices=("speed", "memory"))
+    parser.add_argument("part", nargs="?", choices=("speed", "memory", "wide"))
+    parser.add_argument("--gpus", type=int, default=10_000)
     parser.add_argument("--rows", type=int, default=4_000_000)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "log.csv")
-        if args.part != "memory":
+        if args.part in (None, "speed"):
             speed(path, args.rows)
-        if args.part != "speed":
+        if args.part in (None, "wide"):
+            wide(path, args.gpus)
+        if args.part in (None, "memory"):
             memory(path, args.rows * 10)
 
 
