@@ -10,8 +10,10 @@ from tests.support.series import GPU, MIDNIGHT_S, series_of
 from thermoledger.diagnosis.daily.days import DayObserver
 from thermoledger.diagnosis.daily.observe import observe
 from thermoledger.diagnosis.thermal import model as thermal
+from thermoledger.diagnosis.thermal.fit import NotIdentifiable, fit_models
 from thermoledger.diagnosis.thermal.grid import make_grid
-from thermoledger.model.series import Series
+from thermoledger.history.lowpass import lowpass
+from thermoledger.model.series import Series, Track
 
 TWO_POLES = thermal.ThermalModel(0.075, (3, 60), (0.025, 0.05), 0.3, 30, 0.01)
 ONE_POLE = thermal.ThermalModel(0.075, (60,), (0.075,), 0.3, 30, 0.01)
@@ -160,3 +162,24 @@ def test_any_readings_give_finite_figures_and_no_negative_resistance(count, step
     device = reported([series_of(time_s, step_s, **values)])[GPU.id]
     assert "NaN" not in json.dumps(device)
     assert device["model"] is None or min(device["model"]["resistances_k_per_w"]) > 0
+
+
+def test_grids_fitted_together_get_the_fits_that_they_get_alone():
+    random, grids = np.random.default_rng(5), []
+    for number in range(40):
+        time_s = np.arange(60) * 30.0 + random.uniform(0, 0.2, 60)
+        power_w = random.uniform(100, 700, 12).repeat(5)
+        slow_w = lowpass(np.diff(time_s), power_w[1:], random.uniform(5, 90), 100.0)
+        die_c = 30 + 0.03 * (number % 2) * power_w + 0.04 * slow_w + random.normal(0, 0.3, 60)
+        if number % 10 == 9:
+            power_w = np.full(60, 300.0)
+        grids.append(make_grid(Track(time_s, power_w, 30), Track(time_s, die_c, 30)))
+
+    def said(fit):
+        return str(fit) if isinstance(fit, NotIdentifiable) else fit.model
+
+    together = list(map(said, fit_models(grids)))
+    assert together == [said(fit_models([grid])[0]) for grid in grids]
+    assert all("power is constant" in reason for reason in together[9::10])
+    resistances = [model.resistance_k_per_w for model in together[:9]]
+    assert resistances == pytest.approx([0.04, 0.07] * 4 + [0.04], rel=0.1)

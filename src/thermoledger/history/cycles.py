@@ -53,6 +53,8 @@ def _tally(starts_c: Floats, stops_c: Floats) -> tuple[Floats, float]:
 
 
 def _added(histograms: list[Floats]) -> Floats:
+    if len(histograms) == 1:
+        return histograms[0]
     # Padded as bytes, since a numpy call for each of a day's hours costs several times more.
     size = max(map(len, histograms))
     rows = b"".join([row.tobytes().ljust(size * row.itemsize, b"\0") for row in histograms])

@@ -1,5 +1,6 @@
 """Readings in columns. This module needs numpy, so the guard's loop does not import it."""
 
+import statistics
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,8 +24,10 @@ def gap_limit_s(interval_s: float) -> float:
 
 def usual_interval_s(time_s: Floats) -> float:
     """The median of the first intervals, or 0 for a lone reading."""
-    intervals_s = np.diff(time_s[: INTERVALS_FOR_MEDIAN + 1])
-    return float(np.median(intervals_s)) if len(intervals_s) else 0.0
+    # Plain Python: on so few, numpy's median costs several times as much.
+    head_s = time_s[: INTERVALS_FOR_MEDIAN + 1]
+    intervals_s: list[float] = (head_s[1:] - head_s[:-1]).tolist()
+    return statistics.median(intervals_s) if intervals_s else 0.0
 
 
 @dataclass(frozen=True, slots=True)

@@ -48,7 +48,12 @@ class Digest:
 
 
 def digest(
-    device_id: str, observations: Sequence[Observation], jobs: Sequence[Job], threshold_c: float
+    device_id: str,
+    observations: Sequence[Observation],
+    jobs: Sequence[Job],
+    threshold_c: float,
+    *,
+    with_trend: bool = True,
 ) -> Digest:
     """`observations` is not empty, and in the order of time. `jobs` are those on this device."""
     latest = observations[-1]
@@ -58,6 +63,7 @@ def digest(
     moved_s = max((o.last_s for o in observations if o.host != latest.host), default=-float("inf"))
     repairs = repairs_of(observations, jobs, moved_s)
     since_s = max([moved_s, *(each.time_s for each in repairs if each.starts_baseline)])
+    here = [o for o in observations if o.first_s >= moved_s]
     current = [o for o in observations if o.first_s >= since_s]
     chosen = _typical_fit(current) or _typical_fit(observations)
     model = chosen.model if chosen else None
@@ -70,7 +76,7 @@ def digest(
         no_model_reason=None if model else f"not identifiable: {latest.no_model_reason}",
         ending=latest.ending if chosen is latest else None,
         peak_w=max((o.load.peak_w for o in observations if o.load and o.model), default=None),
-        trend=trend_of(_long_enough([o for o in observations if o.first_s >= moved_s]), since_s),
+        trend=trend_of(_long_enough(here), since_s) if with_trend else None,
         operating=operating_of(current) if current else None,
         clocks=lately[-1] if lately else None,
         fastest=max(clocks, key=lambda day: day.usual_mhz, default=None),

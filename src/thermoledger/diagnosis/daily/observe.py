@@ -1,6 +1,7 @@
 """One device's readings for one day, reduced to an Observation in a few milliseconds."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from thermoledger.diagnosis.daily.observation import (
 )
 from thermoledger.diagnosis.daily.sampling import Tracks, increases, mean_of, read_at, thinned
 from thermoledger.diagnosis.findings import brief
-from thermoledger.diagnosis.thermal.fit import Fit, NotIdentifiable, fit_model
+from thermoledger.diagnosis.thermal.fit import Fit, NotIdentifiable, fit_models
 from thermoledger.diagnosis.thermal.grid import (
     Grid,
     held_s,
@@ -45,6 +46,8 @@ _USED = {
     *(channels.HOTSPOT, channels.MEMORY, channels.LOST),
 }
 
+_Fitted = tuple[Grid, Fit | NotIdentifiable]
+
 
 def is_observed(channel: str) -> bool:
     family = channels.family(channel)
@@ -53,6 +56,25 @@ def is_observed(channel: str) -> bool:
 
 def observe(series: Series, day: int) -> Observation:
     """`series` has at least one track, and spans a day at most."""
+    return observe_all([(series, day)])[0]
+
+
+def observe_all(days: Sequence[tuple[Series, int]]) -> list[Observation]:
+    """As `observe` for each, but several times faster on many short logs."""
+    grids = [_grid(series.tracks) for series, _ in days]
+    fits = iter(fit_models([grid for grid in grids if grid]))
+    return [
+        _observation(series, day, (grid, next(fits)) if grid else None)
+        for (series, day), grid in zip(days, grids, strict=True)
+    ]
+
+
+def _grid(tracks: Tracks) -> Grid | None:
+    die, power = tracks.get(channels.DIE), tracks.get(channels.POWER_W)
+    return make_grid(power, die) if power and die else None
+
+
+def _observation(series: Series, day: int, fitted: _Fitted | None) -> Observation:
     tracks = series.tracks
     inlet = tracks.get(channels.INLET) or tracks.get(channels.COOLANT)
     fan = _fan(tracks)
@@ -72,12 +94,12 @@ def observe(series: Series, day: int) -> Observation:
         gaps=signs.gaps(tracks),
         fans=signs.fans(tracks),
         lost_s=_lost_s(tracks),
-        **_thermal(tracks),
+        **_thermal(tracks, fitted),
         **_links(tracks),
     )
 
 
-def _thermal(tracks: Tracks) -> dict[str, Any]:
+def _thermal(tracks: Tracks, fitted: _Fitted | None) -> dict[str, Any]:
     die, power = tracks.get(channels.DIE), tracks.get(channels.POWER_W)
     if die is None:
         return {"no_model_reason": "there are no die temperatures"}
@@ -88,17 +110,15 @@ def _thermal(tracks: Tracks) -> dict[str, Any]:
         "wear_hours": brief(wear_rate(die_c).mean() * covered_s / 3600),
     }
     found["is_coarse"] = (die.interval_s or covered_s / len(die)) >= COARSE_STEP_S
-    grid = make_grid(power, die) if power else None
-    if grid is None:
+    if fitted is None:
         if power and found["is_coarse"]:
             found["load"] = _single_load(float(power.values.mean()), float(die_c.mean()))
         lack = "too few power readings beside its temperatures" if power else "no power readings"
         return found | {"no_model_reason": f"there are {lack}"}
+    grid, fit = fitted
     found["profile"] = _profile(grid)
-    try:
-        fit = fit_model(grid)
-    except NotIdentifiable as reason:
-        return found | {"no_model_reason": str(reason), "load": _load(grid, None, _fan(tracks))}
+    if isinstance(fit, NotIdentifiable):
+        return found | {"no_model_reason": str(fit), "load": _load(grid, None, _fan(tracks))}
     ending = Ending(brief(fit.inlet_c[-1]), fit.filtered_w)
     return found | {"model": fit.model, "ending": ending, "load": _load(grid, fit, _fan(tracks))}
 
@@ -161,11 +181,12 @@ def _profile(grid: Grid) -> Profile:
 def curve_of(power_w: Floats, die_c: Floats, bins: int, fan: Floats | None = None) -> Curve:
     low_w = power_w.min()
     band = ((power_w - low_w) * (bins / (power_w.max() - low_w + 1e-6))).astype(np.intp)
-    band = band.clip(max=bins - 1)
+    band = np.minimum(band, bins - 1)
     counts = np.bincount(band, minlength=bins)
+    divisors = np.maximum(counts, 1)
 
     def means(values: Floats) -> tuple[float, ...]:
-        return tuple((np.bincount(band, values, bins) / counts.clip(min=1)).round(2).tolist())
+        return tuple((np.bincount(band, values, bins) / divisors).round(2).tolist())
 
     shares = tuple((counts / len(band)).round(4).tolist())
     return Curve(means(power_w), means(die_c), shares, None if fan is None else means(fan))

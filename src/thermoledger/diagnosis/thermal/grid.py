@@ -37,8 +37,10 @@ def held_s(track: Track) -> Floats:
 
 def values_at(track: Track, time_s: Floats) -> Floats:
     """The nearest reading to each time, or NaN where none is near enough to hold."""
-    after = track.time_s.searchsorted(time_s).clip(max=len(track) - 1)
-    before = (after - 1).clip(min=0)
+    if len(time_s) == len(track) and (time_s == track.time_s).all():  # read together, as is usual
+        return track.values.astype(np.float64)
+    after = np.minimum(track.time_s.searchsorted(time_s), len(track) - 1)
+    before = np.maximum(after - 1, 0)
     nearest = np.where(time_s - track.time_s[before] < track.time_s[after] - time_s, before, after)
     near = np.abs(track.time_s[nearest] - time_s) <= hold_limit_s(track) / 2
     return np.where(near, track.values[nearest], np.nan)
@@ -65,26 +67,34 @@ class Grid:
 
     def filtered_w(self, taus_s: Floats) -> tuple[Floats, Floats]:
         """Low-passed power, as (time constant, usable row), and the same one step earlier."""
-        stride = self.blocks_w.shape[1]
-        rates = (self.step_s / taus_s)[:, None]
-        kept = np.exp(-rates)
-        # Filtering up to the step before each row gives both answers in one pass.
-        flat_w = self.blocks_w.ravel()
-        earlier_w = np.concatenate(([self.start_w], flat_w[:-1])).reshape(-1, stride)
-        weights = (1 - kept) * np.exp(-np.minimum(rates * np.arange(stride)[::-1], 50))
-        before_w = weights @ earlier_w.T
-        carry = np.exp(-np.minimum(rates * stride, 50))
-        before_w[:, :1] += carry * self.start_w
-        # A prefix scan: each pass doubles how many earlier rows are included.
-        reach = 1
-        while reach < before_w.shape[1] and (live := carry[:, 0] > _NEGLIGIBLE).any():
-            first = int(live.argmax())
-            before_w[first:, reach:] += carry[first:] * before_w[first:, :-reach]
-            carry, reach = np.maximum(carry * carry, 1e-30), reach * 2
-        now_w = kept * before_w + (1 - kept) * self.blocks_w[:, -1]
-        if self.usable.all():
-            return now_w, before_w
-        return now_w[:, self.usable], before_w[:, self.usable]
+        step_s, start_w = np.array(self.step_s), np.array(self.start_w)
+        return filtered_w(self.blocks_w, self.usable, step_s, start_w, taus_s)
+
+
+def filtered_w(
+    blocks_w: Floats, usable: Mask, step_s: Floats, start_w: Floats, taus_s: Floats
+) -> tuple[Floats, Floats]:
+    """As `Grid.filtered_w`. All but `usable` may have a leading axis of grids."""
+    stride = blocks_w.shape[-1]
+    rates = (step_s[..., None] / taus_s)[..., None]
+    kept = np.exp(-rates)
+    # Filtering up to the step before each row gives both answers in one pass.
+    flat_w = blocks_w.reshape(*start_w.shape, -1)
+    earlier_w = np.concatenate((start_w[..., None], flat_w[..., :-1]), -1).reshape(blocks_w.shape)
+    weights = (1 - kept) * np.exp(-np.minimum(rates * np.arange(stride)[::-1], 50))
+    before_w = weights @ earlier_w.swapaxes(-1, -2)
+    carry = np.exp(-np.minimum(rates * stride, 50))
+    before_w[..., :1] += carry * start_w[..., None, None]
+    # A prefix scan: each pass doubles how many earlier rows are included.
+    reach = 1
+    while reach < before_w.shape[-1] and (live := (carry > _NEGLIGIBLE).nonzero()[-2]).size:
+        first = live.min()
+        before_w[..., first:, reach:] += carry[..., first:, :] * before_w[..., first:, :-reach]
+        carry, reach = np.maximum(carry * carry, 1e-30), reach * 2
+    now_w = kept * before_w + (1 - kept) * blocks_w[..., None, :, -1]
+    if usable.all():
+        return now_w, before_w
+    return now_w[..., usable], before_w[..., usable]
 
 
 def make_grid(power: Track, die: Track, max_rows: int = MAX_ROWS) -> Grid | None:

@@ -16,6 +16,7 @@ from thermoledger.history.figures import period_figures
 from thermoledger.history.periods import Period
 from thermoledger.history.summary import Summary, extend
 from thermoledger.history.thresholds import Thresholds
+from thermoledger.history.tracks import value_count
 from thermoledger.ledger.diagnosis.inputs import diagnosed, diagnosis_setup, subject_of
 from thermoledger.ledger.settings import LedgerSettings
 from thermoledger.model import channels
@@ -23,6 +24,8 @@ from thermoledger.model.devices import Device
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.series import Series
 from thermoledger.model.settings import SettingsFile
+
+VALUES_WORTH_A_THREAD = 20_000
 
 
 def report_on(
@@ -43,11 +46,14 @@ def report_on(
     has_die = any(channels.DIE in summary for summary in summaries.values())
     thresholds = _thresholds(configured, thresholds_c, channels.DIE if has_die else channels.BOARD)
     observed, figures, subjects = observer.finish(), [], []
+    has_trends = any(len(days) > 1 for days in observed.values())
     for key, device in devices.items():
         own = DeviceFigures(device, period_figures(Period(summaries[key]), thresholds))
         figures.append(own)
         if summaries[key]:
-            subjects.append(_subject(own, summaries[key], observed.get(key), thresholds))
+            subjects.append(
+                _subject(own, summaries[key], observed.get(key), thresholds, has_trends)
+            )
     end_s = max((subject.seen.last_s for subject in subjects), default=0.0)
     diagnosis = diagnose(Survey(subjects, end_s, setup.settings, setup.topology))
     fleet = diagnosed(figures, diagnosis)
@@ -56,12 +62,15 @@ def report_on(
 
 
 def _passed_to(take: Callable[[Series], None], pieces: Iterable[Series]) -> Iterator[Series]:
-    """The same pieces. `take` has each in turn on another core, while the caller works on it."""
+    """The same pieces. `take` has each long one on another core, while the caller works on it."""
     with ThreadPoolExecutor(1) as pool:
         taking = pool.submit(lambda: None)
         for series in pieces:
             taking.result()
-            taking = pool.submit(take, series)
+            if value_count(series.tracks) < VALUES_WORTH_A_THREAD:
+                take(series)
+            else:
+                taking = pool.submit(take, series)
             yield series
         taking.result()
 
@@ -71,6 +80,7 @@ def _subject(
     summary: Summary,
     observations: list[Observation] | None,
     thresholds: Thresholds,
+    has_trends: bool,
 ) -> Subject:
     """In a report, the present is the device's last reading."""
     last_s = max(part.last_s for part in summary.values())
@@ -79,7 +89,9 @@ def _subject(
     )
     now = {name: part.last_value for name, part in summary.items() if part.holds_until(last_s)}
     past = (
-        digest(figures.device.id, observations, (), thresholds.of(channels.DIE))
+        digest(
+            figures.device.id, observations, (), thresholds.of(channels.DIE), with_trend=has_trends
+        )
         if observations
         else None
     )

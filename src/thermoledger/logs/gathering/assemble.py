@@ -129,9 +129,13 @@ def _intervals(group: Sequence[Recording], options: LogOptions) -> dict[str, flo
         for channel in sorted(recording.channels):
             heads_s[channel].append(recording.heads_s[channel])
     return {
-        channel: options.interval_s or round(usual_interval_s(np.unique(np.concatenate(heads))), 6)
+        channel: options.interval_s or round(usual_interval_s(_in_order(heads)), 6)
         for channel, heads in heads_s.items()
     }
+
+
+def _in_order(times_s: list[Floats]) -> Floats:
+    return times_s[0] if len(times_s) == 1 else np.unique(np.concatenate(times_s))
 
 
 def _final_names(channels: set[str]) -> dict[str, str]:

@@ -71,7 +71,8 @@ class Recording:
             if len(head_s) < HEAD_ROWS or rows.time_s[0] < head_s[-1]:
                 time_s = rows.time_s[~np.isnan(values)][:HEAD_ROWS]
                 if len(time_s):
-                    self.heads_s[channel] = np.union1d(head_s, time_s)[:HEAD_ROWS]
+                    time_s = np.union1d(head_s, time_s) if len(head_s) else time_s.copy()
+                    self.heads_s[channel] = time_s[:HEAD_ROWS]
             if channel not in self.nonzero and (np.abs(values) > 0).any():
                 self.nonzero.add(channel)
             if channel in (ch.DIE, ch.MEMORY) and not values.all():

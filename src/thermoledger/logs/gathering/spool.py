@@ -104,6 +104,9 @@ class Spool:
 
     def windows(self, runs: Sequence[Run]) -> Iterator[Rows]:
         """All the runs' rows, merged, a bounded number at a time."""
+        if len(runs) == 1 and runs[0].rows <= MARK_EVERY_ROWS:  # usual in a wide fleet
+            yield self._read_whole(runs[0])
+            return
         channels = {channel for run in runs for channel in run.channels}
         window_rows = min(WINDOW_ROWS, WINDOW_CELLS // (len(channels) + 1))
         step = max(1, window_rows // MARK_EVERY_ROWS)
@@ -119,6 +122,11 @@ class Spool:
             if run.last_s >= start_s and run.marks_s[0] < end_s
         ]
         return merged(parts) if parts else None
+
+    def _read_whole(self, run: Run) -> Rows:
+        cells = self._column(run, 0, 0, run.rows * (len(run.channels) + 1))
+        time_s, *columns = cells.reshape(-1, run.rows)
+        return Rows(time_s, dict(zip(run.channels, columns, strict=True)))
 
     def _read(self, run: Run, start_s: float, end_s: float) -> Rows:
         first_mark, stop_mark = run.marks_s.searchsorted((start_s, end_s)).tolist()
