@@ -5,10 +5,10 @@ import math
 import time
 
 from thermoledger.cli.options.ledger import add_ledger_options, open_chosen_ledger
-from thermoledger.cli.options.times import time_or_age
 from thermoledger.cli.render.progress import Progress
 from thermoledger.ledger.correction.forgetting import forget, forgettable_period
 from thermoledger.ledger.ledger import Ledger
+from thermoledger.logs.times import time_or_age
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.sensors import main_sensor
 from thermoledger.model.text import printable
