@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 
-.PHONY: run test lint test-gpu test-vllm test-llama-cpp engines bundle bench lock
+.PHONY: run test lint test-gpu test-vm test-vllm test-llama-cpp engines bundle bench lock
 
 run: .venv/product
 	@if $(BIN)/thermoledger doctor >/dev/null 2>&1; then $(BIN)/thermoledger serve; else \
@@ -22,6 +22,9 @@ lint: .venv/dev
 
 test-gpu: .venv/dev
 	CI=1 $(BIN)/pytest -m gpu $(ARGS)
+
+test-vm: .venv/dev
+	CI=1 $(BIN)/pytest -m vm --exitfirst --verbose --durations 0 tests/vm $(ARGS)
 
 test-vllm:
 	scripts/test-vllm $(ARGS)
