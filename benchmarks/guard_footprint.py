@@ -17,6 +17,7 @@ import time
 import urllib.request
 from pathlib import Path
 
+from tests.guard.rig import FakeDocker
 from tests.support.fake_nvml import FakeNvml
 from tests.support.processes import THERMOLEDGER, eventually, free_port, running
 from tests.support.sysfs_tree import SPARK_ZONES, SysfsTree
@@ -42,12 +43,14 @@ def cpu_s(process_id: int) -> float:
     return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
 
 
-def start_guard(stack: contextlib.ExitStack, folder: Path, *flags: str):
-    tree, nvml, port = SysfsTree(folder / "sys"), FakeNvml(folder, "gb10"), free_port()
+def start_guard(stack: contextlib.ExitStack, folder: Path, *flags: str, port: int = 0):
+    tree, nvml, port = SysfsTree(folder / "sys"), FakeNvml(folder, "gb10"), port or free_port()
+    env = nvml.env
+    FakeDocker(folder / "docker", env)
     tree.spark(60)
     command = [*THERMOLEDGER, "guard", "--source=nvml", f"--source={tree.spec}", *flags]
     command += [f"--state-dir={folder}", f"--listen=127.0.0.1:{port}"]
-    process = stack.enter_context(running(*command, env=nvml.env, stderr=subprocess.DEVNULL))
+    process = stack.enter_context(running(*command, env=env, stderr=subprocess.DEVNULL))
     url = f"http://127.0.0.1:{port}/api/v1/guard"
     eventually(lambda: urllib.request.urlopen(url).read())
     return process, tree, url
@@ -55,14 +58,18 @@ def start_guard(stack: contextlib.ExitStack, folder: Path, *flags: str):
 
 def measure_footprint(folder: Path, duration_s: int) -> None:
     with contextlib.ExitStack() as stack:
-        armed = ("--ceiling=90", "--on-critical=true")
+        armed = ("--ceiling=90", "--engine=docker:vllm")
         quiet, tree, _ = start_guard(stack, folder / "quiet", *armed)
         zone = f"--publish-zone={folder / 'zone'}"
         busy, busy_tree, url = start_guard(stack, folder / "busy", *armed, zone)
+        ports = [free_port() for _ in range(3)]
+        peers = [f"--peer=http://127.0.0.1:{port}" for port in ports]
+        group = [start_guard(stack, folder / str(n), *armed, *peers, port=n) for n in ports]
         loop = stack.enter_context(running("sh", "-c", SHELL_LOOP, tree.thermal, folder / "log"))
         processes = {
             "guard, armed and listening": quiet,
             "also governing, publishing a zone, asked each second": busy,
+            "one of a group of three": group[0][0],
             "shell loop": loop,
         }
         before_s = {name: cpu_s(process.pid) for name, process in processes.items()}
@@ -79,19 +86,27 @@ def measure_footprint(folder: Path, duration_s: int) -> None:
 
 
 def measure_reaction(folder: Path, episodes: int) -> None:
-    mark, chance, delays_s = folder / "shed", random.Random(0), []
-    flags = (f"--on-critical=touch {mark}", f"--on-recover=rm {mark}", "--hold=0")
+    """The time to `docker stop`, on the hot box and on its peer."""
+    chance, ports, folders = random.Random(0), (free_port(), free_port()), ("hot box", "its peer")
+    flags = ("--engine=docker:vllm", "--hold=0", *(f"--peer=http://127.0.0.1:{n}" for n in ports))
+    delays_s: dict[Path, list[float]] = {folder / name / "docker/vllm": [] for name in folders}
     with contextlib.ExitStack() as stack:
-        _, tree, _ = start_guard(stack, folder, *flags)
+        [(_, tree, _), _] = [
+            start_guard(stack, folder / name, *flags, port=port)
+            for name, port in zip(folders, ports, strict=True)
+        ]
         for _ in range(episodes):
             time.sleep(1 + chance.random())
             tree.zone("TSOC", 96)
             heated_s = time.time()
-            delays_s.append(eventually(mark.stat).st_mtime - heated_s)
+            eventually(lambda: all(path.read_text() == "false\n" for path in delays_s))
+            for path, found_s in delays_s.items():
+                found_s.append(path.stat().st_mtime - heated_s)
             tree.zone("TSOC", 60)
-            eventually(lambda: not mark.exists())
-    median_s = statistics.median(delays_s)
-    print(f"from heat to a running command: median {median_s:.2f} s, worst {max(delays_s):.2f} s")
+            eventually(lambda: all(path.read_text() == "true\n" for path in delays_s))
+    for name, found_s in zip(folders, delays_s.values(), strict=True):
+        median_s = statistics.median(found_s)
+        print(f"from heat to a stop, {name}: median {median_s:.2f} s, worst {max(found_s):.2f} s")
 
 
 class SimulatedSpark:

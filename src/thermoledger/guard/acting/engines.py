@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -34,21 +34,13 @@ PAUSE_ON_LEAVING_S = 1.0
 class EngineDriver:
     """A command is never cut short: its daemon would go on, and the next one could overtake it."""
 
-    def __init__(
-        self,
-        spec: str,
-        engine: Engine,
-        journal: Journal,
-        events: EventLog,
-        clock: Callable[[], float] = time.time,
-    ) -> None:
+    def __init__(self, spec: str, engine: Engine, journal: Journal, events: EventLog) -> None:
         self.spec = spec
         self.engine = engine
         self.goal = Goal.UNCHANGED
         self.failures = 0  # in a row, towards this goal
         self._journal = journal
         self._events = events
-        self._clock = clock
         self._seen_under: Goal | None = None
         self._started_it = False
 
@@ -70,7 +62,7 @@ class EngineDriver:
                 seen = self.engine.observe()
                 if self.goal is not goal:  # A look or a command can take long enough for that.
                     goal, given, self.failures = self.goal, set(), 0
-                move = next_move(goal, seen, self.owed, self._clock(), leaving=leaving)
+                move = next_move(goal, seen, self.owed, time.time(), leaving=leaving)
                 if move in given:
                     now = "still running" if move is Move.STOP else "not running"
                     raise ThermoledgerError(f"the command worked, but it is {now}")
@@ -92,7 +84,7 @@ class EngineDriver:
             self._emit("action_owed", reason)
 
     def _make(self, move: Move, seen: Observation) -> None:
-        owed, title, now_s = self.owed, self.engine.title, self._clock()
+        owed, title, now_s = self.owed, self.engine.title, time.time()
         if move is Move.STOP:
             self._stop(seen)
         elif move is Move.START:
@@ -110,7 +102,7 @@ class EngineDriver:
             self._settle(owed, is_gone=move is Move.FORGET)
 
     def _stop(self, seen: Observation) -> None:
-        before, now_s = self.owed, self._clock()
+        before, now_s = self.owed, time.time()
         down_s, announced = (before.down_s(now_s), before.announced) if before else (0.0, False)
         self._started_it = False
         self._record(OwedStart(seen.identity, now_s, None, down_s, announced))
@@ -126,7 +118,7 @@ class EngineDriver:
 
     def _settle(self, owed: OwedStart, *, is_gone: bool) -> None:
         self._record(None)
-        title, down_s = self.engine.title, round(owed.down_s(self._clock()), 1)
+        title, down_s = self.engine.title, round(owed.down_s(time.time()), 1)
         if is_gone:
             self._emit("engine_gone", f"Not starting {title}: it has been removed or replaced.")
         elif owed.stopped_s is None:
