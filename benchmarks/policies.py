@@ -1,157 +1,113 @@
-"""The tables of docs/simulator.md: `python -m benchmarks.policies [GROUP]... [--seeds N]`.
+"""The tables of docs/simulator.md: `python -m benchmarks.policies [CASE]... [--seeds N]`.
 
-Every figure is simulated. The default group, air-rack, takes two or three minutes of CPU.
+Every figure is simulated. All the cases take about a quarter of an hour of one core.
 The policy was tuned on seeds from 101 on, so the seeds here, from 1 on, are held out.
 """
 
 import argparse
 import functools
-import itertools
 import time
-from dataclasses import dataclass
+from dataclasses import replace
 
 from tests.support.components import DATA_DIR
+from thermoledger.control.ceilings.settings import CeilingSettings
 from thermoledger.control.cooldown.settings import CooldownSettings
-from thermoledger.control.placement.settings import POLICIES, PlacementSettings
-from thermoledger.sim.outcome import Outcome
-from thermoledger.sim.run import Strategy, Workload, simulate
+from thermoledger.control.placement.settings import PlacementSettings
+from thermoledger.sim.clocks import CURVES
+from thermoledger.sim.run import Workload, named_strategy, simulate
 from thermoledger.sim.scenarios import SCENARIOS
-from thermoledger.sim.study import changes, estimates, run_study
+from thermoledger.sim.study import changes, estimates
 from thermoledger.sim.traces import read_trace
 
 LOADS = (0.7, 0.85)
-LEAST_LOADED = PlacementSettings(policy="least-loaded")
-THERMAL = Strategy(PlacementSettings(), CooldownSettings())
+TRACES = {"azure": "azure-2023-conv.csv", "mooncake": "mooncake-conversation.jsonl.xz"}
+CASES = (
+    *SCENARIOS,
+    *(f"{fleet}+{trace}" for fleet in ("air-rack", "node-rack") for trace in TRACES),
+)
+# A row's label, its strategy and its clock curve.
+ROWS = (
+    ("thermal", "thermal", "cheap"),
+    ("ceilings", "ceilings", "cheap"),
+    ("ceilings, costly", "ceilings", "costly"),
+    ("least-queued", "least-queued", "cheap"),
+    ("fixed-cap", "fixed-cap", "cheap"),
+)
 COLUMNS = {
     "throttle_s": "Throttle time",
     "worst_wear_hours": "Worst wear",
-    "worst_minutes_above": "Worst minutes above 75 °C",
-    "latency_p99_s": "p99 latency",
     "ttft_p99_s": "p99 first token",
+    "latency_p99_s": "p99 latency",
+    "energy_kwh": "Energy",
     "mean_reference_cycles": "Die fatigue",
     "mean_package_reference_cycles": "Package fatigue",
 }
-
-
-@dataclass(frozen=True)
-class Case:
-    label: str
-    scenario: str = "air-rack"
-    strategy: Strategy = THERMAL
-    trace: str | None = None
-    high_share: float = 0.0
-    interval_s: int = 1
-
-
-GROUPS = {
-    "air-rack": [Case("`air-rack`")],
-    "priority": [
-        Case("`air-rack`", high_share=0.2),
-        Case("`cooling-failure`", "cooling-failure", high_share=0.2),
-    ],
-    "scenarios": [Case(f"`{name}`", name) for name in SCENARIOS if name != "air-rack"],
-    "traces": [
-        Case("`air-rack`, Azure trace", trace="azure-2023-conv.csv"),
-        Case("`air-rack`, Mooncake trace", trace="mooncake-conversation.jsonl.xz"),
-    ],
-    "cooldowns": [
-        Case("Half load", strategy=Strategy(LEAST_LOADED, CooldownSettings())),
-        Case("No new requests", strategy=Strategy(LEAST_LOADED, CooldownSettings(share=0))),
-    ],
-    "readings": [Case(f"`air-rack`, a reading every {s} s", interval_s=s) for s in (5, 30)],
-}
+WITH_MARGIN = ("ttft_p99_s", "latency_p99_s")
 
 
 @functools.cache
-def outcomes(scenario, load, trace, strategy, high_share, interval_s, seeds):
-    requests = read_trace(DATA_DIR / "llm-traces" / trace) if trace else None
-    workload = Workload(load, high_share=high_share, interval_s=interval_s, trace=requests)
-    scenarios = {seed: SCENARIOS[scenario](seed) for seed in range(1, seeds + 1)}
-    return run_study(scenarios, workload, {"": strategy})[""]
+def trace_of(name):
+    return read_trace(DATA_DIR / "llm-traces" / TRACES[name]) if name else None
 
 
-def print_table(header, rows):
-    print(f"\n|{'|'.join(header)}|\n{'|---' * len(header)}|")
-    for row in rows:
-        print(f"|{'|'.join(row)}|", flush=True)
+def outcomes(case, load, name, curve, args):
+    fleet, _, trace = case.partition("+")
+    cooldown = CooldownSettings() if name in ("thermal", "ceilings") else None
+    strategy = named_strategy(name, PlacementSettings(), cooldown, CeilingSettings())
+    found = []
+    for seed in range(1, args.seeds + 1):
+        scenario = replace(SCENARIOS[fleet](seed), clock_curve=CURVES[curve])
+        # A small pool needs longer to serve enough requests for a 99th percentile.
+        duration_s = args.duration * (1 if len(scenario.backends) > 4 else 2)
+        if scenario.failure:  # a quarter of the way in, however long the run is
+            failure = replace(scenario.failure, after_s=duration_s / 4)
+            scenario = replace(scenario, failure=failure)
+        workload = Workload(load, duration_s, args.warmup, trace=trace_of(trace))
+        found.append(simulate(scenario, workload, strategy, seed))
+    return found
 
 
-def percent(estimate):
+def percent(estimate, with_margin):
     if estimate is None:
         return "–"
-    margin = "" if estimate.margin is None else f" ±{estimate.margin:.1f}"
+    margin = f" ±{estimate.margin:.0f}" if with_margin and estimate.margin is not None else ""
     return f"{estimate.value:+.1f}{margin}".replace("-", "−")
 
 
-def baseline_of(case, load, seeds):
-    # Least-loaded reads neither priorities nor sensors, so one baseline serves them all.
-    return outcomes(case.scenario, load, case.trace, Strategy(LEAST_LOADED), 0.0, 1, seeds)
+def print_row(*cells):
+    print(f"|{'|'.join(cells)}|", flush=True)
 
 
-def runs_of(case, load, seeds):
-    plant = case.scenario, load, case.trace
-    return outcomes(*plant, case.strategy, case.high_share, case.interval_s, seeds)
-
-
-def change_cells(case, load, seeds):
-    runs = runs_of(case, load, seeds)
-    changed, means = changes(runs, baseline_of(case, load, seeds)), estimates(runs)
-    unfinished = means["offered"].value - means["completed"].value
-    counts = f"{means['cooldowns'].value:.1f}", f"{unfinished:.0f}"
-    return *(percent(changed[name]) for name in COLUMNS), *counts
-
-
-def baseline_cells(case, load, seeds):
-    means = estimates(baseline_of(case, load, seeds))
-    values = (means[name].value for name in COLUMNS)
-    return (f"{value:,.0f}" if value >= 100 else f"{value:.3g}" for value in values)
-
-
-def priority_cells(case, load, seeds):
-    runs = runs_of(case, load, seeds)
-
-    def latencies(name):
-        return [Outcome({"p99": each.figures[f"{name}_latency_p99_s"]}, {}, {}) for each in runs]
-
-    steps = (estimates(runs)[f"{name}_throttled_steps"].value for name in ("high", "normal"))
-    later = changes(latencies("high"), latencies("normal"))["p99"]
-    return *(f"{1000 * each:.3g}" for each in steps), percent(later)
-
-
-def print_group(cases, seeds):
-    def rows(cells):
-        for case, load in itertools.product(cases, LOADS):
-            yield case.label, f"{load:.0%}", *cells(case, load, seeds)
-
-    names = COLUMNS.values()
-    print_table(["Change in %", "Load", *names, "Cooldowns", "Unfinished"], rows(change_cells))
-    print_table(["Under `least-loaded`", "Load", *names], rows(baseline_cells))
-    if cases[0].high_share:
-        steps = "Throttled steps per 1,000 requests, high", "The rest"
-        print_table(["", "Load", *steps, "p99 of high against the rest, %"], rows(priority_cells))
-
-
-def print_speed():
-    print("\n|Policy|CPU seconds for an hour of `air-rack` at 85%, and its warm-up|\n|---|---|")
-    for policy in POLICIES:
-        strategy = THERMAL if policy == "thermal" else Strategy(PlacementSettings(policy=policy))
-        started_s = time.process_time()
-        simulate(SCENARIOS["air-rack"](1), Workload(0.85), strategy, 1)
-        print(f"|`{policy}`|{time.process_time() - started_s:.1f}|", flush=True)
+def print_case(case, load, args):
+    baseline = outcomes(case, load, "least-loaded", "cheap", args)
+    means = [estimates(baseline)[name].value for name in COLUMNS]
+    cells = (f"*{mean:,.0f}*" if mean >= 100 else f"*{mean:.3g}*" for mean in means)
+    print_row(f"`{case}`", f"{load:.0%}", "*least-loaded*", *cells)
+    for label, name, curve in ROWS:
+        if name not in args.skip:
+            runs = outcomes(case, load, name, curve, args)
+            changed = changes(runs, baseline)
+            if unfinished := sum(r.figures["offered"] - r.figures["completed"] for r in runs):
+                label += f" ({unfinished} unfinished)"
+            print_row("", "", label, *(percent(changed[c], c in WITH_MARGIN) for c in COLUMNS))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("groups", nargs="*", help=f"of {', '.join(GROUPS)}, speed")
+    parser.add_argument("cases", nargs="*", help=f"of {', '.join(CASES)}")
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--duration", type=int, default=600)
+    parser.add_argument("--warmup", type=int, default=200)
+    parser.add_argument("--skip", action="append", default=[], metavar="STRATEGY")
     args = parser.parse_args()
-    if unknown := set(args.groups) - {*GROUPS, "speed"}:
-        parser.error(f"there is no group {unknown.pop()!r}")
-    for group in args.groups or ["air-rack"]:
-        if group == "speed":
-            print_speed()
-        else:
-            print_group(GROUPS[group], args.seeds)
+    if unknown := set(args.cases) - set(CASES):
+        parser.error(f"there is no case {unknown.pop()!r}")
+    print_row("Case", "Load", "Strategy", *COLUMNS.values())
+    print_row(*["---"] * (3 + len(COLUMNS)))
+    for case in args.cases or CASES:
+        for load in LOADS:
+            print_case(case, load, args)
+    print(f"\n{time.process_time():.0f} CPU seconds")
 
 
 if __name__ == "__main__":

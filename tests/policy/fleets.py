@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from thermoledger.control.placement.placer import DeviceHeat, PlacementSettings, Placer, Request
+from thermoledger.placement import DeviceHeat, PlacementSettings, Placer, Request
 
 
 def gpu(name, temperature_c=65.0, **fields):

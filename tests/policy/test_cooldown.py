@@ -8,6 +8,8 @@ from thermoledger.control.cooldown.settings import CooldownSettings
 from thermoledger.control.placement.heat import HeatColumns
 from thermoledger.control.placement.settings import PlacementSettings
 
+STEP = (70, 70, 600), (50, 64.5, 200)
+
 
 def planner(**settings):
     return Planner(CooldownSettings(**settings), PlacementSettings())
@@ -110,6 +112,22 @@ def test_the_effect_is_recorded_once():
         "end_c": 77,
         "cooled_k": 5,
     }
+
+
+def test_the_record_has_the_readings_and_not_their_lagging_mean():
+    plan = planner()
+    before, after = (fleet(gpu("a", c, recent_c=mean_c, power_w=w)) for c, mean_c, w in STEP)
+    cooldowns, _ = plan.start([], before, "a", 0)
+    _, (effect,) = plan.end(cooldowns, after, "a", 10)
+    assert "from 70.0 to 50.0 °C, and from 600 to 200 W" in effect.reason
+
+
+@pytest.mark.parametrize("fields", [{"temperature_c": None}, {"age_s": 600}], ids=str)
+def test_a_gpu_that_is_not_reporting_needs_force(fields):
+    devices = fleet(needy(**fields))
+    with pytest.raises(CooldownRefused, match="not reporting"):
+        planner().start([], devices, "needy", 0)
+    assert planner().start([], devices, "needy", 0, force=True).cooldowns[0].start_c is None
 
 
 def test_no_effect_is_claimed_for_an_end_that_nobody_saw():

@@ -1,4 +1,5 @@
 import random
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -59,9 +60,47 @@ def test_each_factor_counts_by_itself(worse):
 
 def test_heat_is_on_a_fixed_scale():
     assert Pool(gpu("a", 60), gpu("b", 61)).spread(100) == {"a": 50, "b": 50}
-    assert Pool(gpu("a", 60), gpu("b", 90)).spread(100)["b"] < 15
-    cool, warm = (Pool(gpu("a", low_c), gpu("b", low_c + 6)).spread(100) for low_c in (35, 70))
-    assert cool["b"] >= 48 > 35 > warm["b"]
+    assert Pool(gpu("a", 60), gpu("b", 90)).spread(8)["b"] <= 1
+    cool, warm = (Pool(gpu("a", low_c), gpu("b", low_c + 6)).spread(12) for low_c in (35, 70))
+    assert (cool["b"], warm["b"] <= 4) == (6, True)
+
+
+def test_steering_fades_as_the_batches_fill():
+    pool = Pool(gpu("a", 60), gpu("b", 90))
+    assert 90 <= pool.spread(200)["b"] < 100
+
+
+def test_steering_fades_in_a_burst_of_prompts_and_the_queues_stay_level():
+    pool = Pool(gpu("a", 60), gpu("b", 60), gpu("hot", 86))
+    chance = random.Random(1)
+    for _ in range(150):
+        request = {"prompt_tokens": chance.randint(100, 10_000), "streams": True}
+        pool.start(pool.pick(**request), **request)
+    queued = [backend.waiting_tokens for backend in pool.backends.values()]
+    assert max(queued) - min(queued) <= 10_000
+
+
+@pytest.mark.parametrize(("max_delay_s", "expected"), [(0.3, "hot"), (0.5, "cool")])
+def test_heat_buys_only_so_much_wait(max_delay_s, expected):
+    pool = Pool(gpu("hot", 86), gpu("cool", 60), max_delay_s=max_delay_s)
+    pool.start("cool", prompt_tokens=2000)  # 0.4 s at the first guess of speed
+    assert pool.pick(prompt_tokens=5000) == expected
+
+
+def test_a_short_queue_beats_few_requests():
+    pool = Pool(gpu("one long prompt"), gpu("three short"))
+    pool.start("one long prompt", prompt_tokens=50_000)
+    pool.start("three short", 3, prompt_tokens=100)
+    assert pool.pick() == "three short"
+    by_tokens = Pool(gpu("a"), gpu("b"), policy="least-queued")
+    by_tokens.start("a", prompt_tokens=500)
+    by_tokens.start("b", 3, prompt_tokens=100)
+    assert by_tokens.pick() == "b"
+
+
+def test_a_capped_backend_gets_less():
+    placed = Pool(gpu("capped", clock_share=0.4), gpu("free")).spread(100)
+    assert 45 <= placed["capped"] <= 48
 
 
 def test_debt_biases_and_does_not_herd():
@@ -72,7 +111,7 @@ def test_debt_biases_and_does_not_herd():
 
 def test_a_hot_half_does_not_overload_the_cool_half():
     placed = Pool(*(gpu(str(n), 60 if n < 8 else 76) for n in range(16))).spread(800)
-    assert 50 < placed["0"] < 62
+    assert 50 < placed["0"] <= 56
 
 
 def test_a_weight_of_zero_ignores_heat():
@@ -82,7 +121,7 @@ def test_a_weight_of_zero_ignores_heat():
 
 def test_a_hot_backend_gets_the_short_prompts():
     pool = Pool(gpu("hot", 77), gpu("cool", 72))
-    pool.start("cool", 3)
+    pool.start("cool", 2)
     assert [pool.pick(prompt_tokens=n) for n in (50, 20_000)] == ["hot", "cool"]
 
 
@@ -90,14 +129,14 @@ def test_a_hot_backend_gets_the_short_prompts():
 def test_a_backend_is_as_hot_as_its_worst_gpu(worst):
     devices = gpu("a1", 40), worst, gpu("b1", 66), gpu("b2", 66)
     pool = Pool(*devices, groups={"a": ["a1", "a2"], "b": ["b1", "b2"]})
-    placed = pool.spread(30)
+    placed = pool.spread(6)
     assert placed["a"] <= placed["b"] / 1.8
 
 
 def test_without_news_it_goes_on_by_load():
     pool = Pool(gpu("hot", 86), gpu("cooling", share=0), gpu("cool"))
-    assert pool.spread(5) == {"cool": 5}
-    assert pool.spread(25, now_s=200) == {"hot": 10, "cooling": 10, "cool": 5}
+    assert pool.spread(3) == {"cool": 3}
+    assert pool.spread(27, now_s=200) == {"hot": 10, "cooling": 10, "cool": 7}
     assert pool.choose(200).code == "load_only"
 
 
@@ -194,7 +233,9 @@ def test_a_reason_has_a_sentence_and_its_figures():
     assert Pool().choose().code == "no_backend"
 
 
-@pytest.mark.parametrize("key", ["heat_weight", "affinity_weight", "throttle_c", "stale_after_s"])
+@pytest.mark.parametrize(
+    "key", ["heat_weight", "max_delay_s", "affinity_weight", "throttle_c", "stale_after_s"]
+)
 @pytest.mark.parametrize("value", [-1.0, float("nan"), float("inf")])
 def test_a_bad_setting_is_named(key, value):
     with pytest.raises(ValueError, match=key):
@@ -233,4 +274,13 @@ def test_limits_hold_and_room_is_never_wasted(policy, fleet, chance):
             report(chance.choice(running), now_s + 1)
     for ticket in running:
         pool.placer.finish(ticket, 200.0)
-    assert {(b.outstanding, b.waiting_streams, b.total_age_s(200)) for b in backends} == {(0, 0, 0)}
+    assert {(b.outstanding, b.waiting_streams, b.squared_ages(200)) for b in backends} == {
+        (0, 0, 0)
+    }
+
+
+def test_the_manuals_example_runs():
+    manual = (Path(__file__).parents[2] / "docs/placement.md").read_text()
+    names = {}
+    exec(manual.partition("```python\n")[2].partition("```")[0], names)
+    assert (names["decision"].backend.name, names["decision"].backend.outstanding) == ("b", 0)

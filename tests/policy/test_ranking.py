@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from tests.policy.fleets import gpu
+from tests.support.die import Die
 from thermoledger.control.placement.forecast import forecast
 from thermoledger.control.placement.heat import DeviceHeat, HeatColumns
 from thermoledger.control.placement.ranking import Assessment
@@ -17,7 +18,6 @@ from thermoledger.diagnosis.thermal.model import ThermalModel
 from thermoledger.live.columns import FleetColumns
 from thermoledger.model.devices import Device, Limits, host_device
 from thermoledger.model.topology import Position
-from thermoledger.sim.die import Die
 
 SETTINGS = PlacementSettings()
 
@@ -110,9 +110,9 @@ def test_the_forecast_of_a_burst_matches_the_plant():
     die = Die(30, 0.041, 0.034, 0.5, 22)
     die.settle(500)
     before_c = die.temperature_c
-    die.advance(2, 700)
+    die.advance(1, 700)
     known = forecast_of(gpu("a", before_c))
-    assert known.burst_rise_k(2) == pytest.approx(die.temperature_c - before_c)
+    assert known.headroom_k - known.burst_headroom_k == pytest.approx(die.temperature_c - before_c)
 
 
 def test_a_burst_is_smoothed_but_a_real_change_is_not():

@@ -236,15 +236,6 @@ async def test_a_failing_health_check_leaves_a_backend_as_the_last_resort(rig):
 
 
 @on_loop
-async def test_a_backend_that_fails_every_request_is_taken_out(rig):
-    async def script(_, writer):
-        writer.write(OK.replace(b"200", b"500"))
-
-    await rig.route(await rig.raw_engine(script), await rig.engine(), health_interval_s=600)
-    assert [(await rig.ask()).status for _ in range(30)].count(500) == 5
-
-
-@on_loop
 async def test_replacing_backends_interrupts_nothing(rig):
     old, new = await rig.engine(), await rig.engine()
     await rig.route(old)

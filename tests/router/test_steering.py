@@ -43,7 +43,7 @@ async def test_heat_moves_traffic_until_the_ledger_goes(rig):
     await rig.route(hot, cool, ledger=feed.url)
     assert await rig.shares(6) == {cool.url: 6}
     feed.answer = {"ranking": "nonsense"}
-    await until(lambda: rig.backends[0].placed.forecast is None)
+    await until(lambda: rig.backends[0].placed.headroom_k is None)
     assert await rig.shares(6) == {hot.url: 3, cool.url: 3}
     assert (await rig.metrics())["feed_up", feed.url] == 0
 
@@ -131,6 +131,38 @@ async def test_a_dead_guard_does_not_keep_its_backend_closed(rig):
     await until(lambda: rig.backends[0].limit == 0)
     await node.stop()
     await until(lambda: rig.backends[0].limit is None)
+
+
+@pytest.mark.parametrize(
+    "loss", [{"age_s": 60}, {"state": "blind", "readings": []}, {"state": "normal", "readings": []}]
+)
+@on_loop
+async def test_a_critical_gpu_that_becomes_unknown_stays_closed_while_another_has_room(rig, loss):
+    lost, other = await rig.engine(), await rig.engine()
+    node = await rig.serve(guard("critical", die_c=95))
+    await rig.route(lost, BackendSettings(url=other.url, max_requests=2), guards=(node.url,))
+    await until(lambda: rig.backends[0].limit == 0)
+    node.answer |= loss
+    await until(lambda: rig.backends[0].limit is None)
+    assert await rig.shares(6) == {other.url: 6}
+    pending = [rig.begin(hold=True) for _ in range(3)]
+    await until(lambda: (lost.running, other.running) == (1, 2))
+    lost.release.set()
+    other.release.set()
+    await asyncio.gather(*pending)
+    node.answer = guard().answer
+    await until(lambda: not rig.backends[0].lost_hot)
+    assert lost.url in await rig.shares(4)
+
+
+@on_loop
+async def test_a_gpu_that_the_ledger_loses_near_its_limit_stays_closed(rig):
+    hot, warm, feed = await rig.engine(), await rig.engine(), await rig.serve(ledger(86, 70))
+    await rig.route(hot, warm, ledger=feed.url)
+    await until(lambda: rig.backends[0].placed.headroom_k is not None)
+    feed.answer = ledger(None, None).answer
+    await until(lambda: rig.backends[0].lost_hot)
+    assert await rig.shares(6) == {warm.url: 6}
 
 
 @on_loop

@@ -5,15 +5,15 @@ import numpy as np
 import pytest
 
 from tests.support.components import real_data
+from tests.support.die import Die
 from tests.support.processes import run_cli
 from thermoledger import api
 from thermoledger.cli.main import main
-from thermoledger.control.placement.settings import POLICIES
 from thermoledger.model.errors import ThermoledgerError
-from thermoledger.sim.die import Die
 from thermoledger.sim.fleet import fleet_scenario
 from thermoledger.sim.scenarios import SCENARIOS
 
+USUAL = "round-robin", "least-loaded", "lowest-debt", "thermal"
 SHORT = "--duration", "120", "--warmup", "30"
 PROMISED = {
     "throttle_s",
@@ -52,15 +52,15 @@ def own_log(tmp_path):
 
 def test_json_has_every_policy_on_the_same_requests():
     document = json.loads(run_cli("simulate", "--scenario", "air-rack", *SHORT, "--json").stdout)
-    assert tuple(document["results"]) == POLICIES
+    assert tuple(document["results"]) == USUAL
     assert all(figures.keys() >= PROMISED for figures in document["results"].values())
     assert len({figures["offered"] for figures in document["results"].values()}) == 1
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_every_scenario_serves_its_load(capsys, scenario):
-    words = "--scenario", scenario, "--policy", "thermal", "--high-share", 0.2, "--interval", 5
-    figures = simulated(capsys, *words)["results"]["thermal"]
+    words = "--scenario", scenario, "--policy", "ceilings", "--high-share", 0.2, "--interval", 5
+    figures = simulated(capsys, *words)["results"]["ceilings"]
     assert figures["completed"] == figures["offered"] > 50
     assert figures["high_latency_p99_s"] > 0
 
@@ -70,7 +70,7 @@ def test_the_table_has_intervals_and_the_plot_a_point_for_each_weight(tmp_path):
     result = run_cli("simulate", "--scenario", "spark-trio", *SHORT, "--plot", plot)
     assert result.stdout.startswith("Simulated: spark-trio, 3 GPUs at 70% load")
     latency = next(line for line in result.stdout.splitlines() if "p99 latency, s" in line)
-    assert latency.count("±") == len(POLICIES)
+    assert latency.count("±") == len(USUAL)
     assert len(ElementTree.parse(plot).findall("{*}circle")) == 7
 
 

@@ -6,27 +6,30 @@ import itertools
 import numpy as np
 import pytest
 
+from thermoledger.control.ceilings.settings import CeilingSettings
 from thermoledger.control.cooldown.settings import CooldownSettings
 from thermoledger.control.placement.settings import PlacementSettings
 from thermoledger.sim.engine import Job
 from thermoledger.sim.observer import Observer
 from thermoledger.sim.outcome import Outcome
 from thermoledger.sim.plant import Plant
-from thermoledger.sim.run import Strategy, Workload, simulate
-from thermoledger.sim.scenarios import SCENARIOS, Scenario
+from thermoledger.sim.run import Workload, named_strategy, simulate
+from thermoledger.sim.scenarios import BURSTY, SCENARIOS, Scenario, Shape
 from thermoledger.sim.study import changes, estimates
 from thermoledger.sim.traffic import traffic
 
 
 @functools.cache
 def run(policy, scenario="air-rack", cooldown=None, seed=1, **workload):
-    strategy = Strategy(PlacementSettings(policy=policy), cooldown)
+    strategy = named_strategy(policy, PlacementSettings(), cooldown, CeilingSettings())
     workload = Workload(**{"duration_s": 600, "warmup_s": 200} | workload)
     return simulate(SCENARIOS[scenario](seed), workload, strategy, seed)
 
 
 def test_drawn_traffic_has_the_stated_rate_and_lengths():
-    times_s, jobs, requests = zip(*itertools.islice(traffic(20, 1, 0.2, None), 30_000), strict=True)
+    times_s, jobs, requests = zip(
+        *itertools.islice(traffic(20, 1, 0.2, Shape()), 30_000), strict=True
+    )
     assert (np.mean(np.diff(times_s)), np.std(np.diff(times_s))) == pytest.approx(
         (0.05, 0.05), 0.03
     )
@@ -44,8 +47,36 @@ def test_the_policy_spares_the_worst_gpu_and_serves_the_same_requests():
     assert thermal["throttle_s"] < 0.1 * by_load["throttle_s"]
     assert thermal["worst_wear_hours"] < 0.75 * by_load["worst_wear_hours"]
     assert thermal["worst_minutes_above"] < 0.5 * by_load["worst_minutes_above"]
-    assert thermal["latency_p99_s"] < 1.1 * by_load["latency_p99_s"]
+    assert thermal["latency_p99_s"] < 1.05 * by_load["latency_p99_s"]
+    assert thermal["ttft_p99_s"] < by_load["ttft_p99_s"]
     assert thermal["mean_reference_cycles"] < 1.05 * by_load["mean_reference_cycles"]
+
+
+def test_bursts_keep_the_mean_rate_and_pass_it_twofold():
+    times_s = np.array([each[0] for each in itertools.islice(traffic(2, 1, 0, BURSTY), 60_000)])
+    assert len(times_s) / times_s[-1] == pytest.approx(2, rel=0.05)
+    assert np.percentile(np.bincount((times_s // 10).astype(int)), 90) / 10 > 3.4
+
+
+def test_under_bursts_steering_does_no_harm_and_ceilings_end_the_throttling():
+    by_load, thermal, ceilings, capped = (
+        run(name, "bursty-nodes").figures
+        for name in ("least-loaded", "thermal", "ceilings", "fixed-cap")
+    )
+    for name in ("ttft_p99_s", "latency_p99_s"):
+        assert max(thermal[name], ceilings[name]) < 1.05 * by_load[name]
+    assert ceilings["throttle_s"] < 0.01 * by_load["throttle_s"]
+    assert ceilings["worst_wear_hours"] < 0.85 * by_load["worst_wear_hours"]
+    assert ceilings["mean_package_reference_cycles"] < thermal["mean_package_reference_cycles"]
+    assert capped["energy_kwh"] < ceilings["energy_kwh"] < by_load["energy_kwh"]
+
+
+def test_a_ceiling_cools_a_training_job_that_no_router_can_steer():
+    steered, held = (run(name, "training-rack").devices for name in ("thermal", "ceilings"))
+    training = [f"gpu{slot}" for slot in range(24, 32)]
+    assert sum(steered[each]["throttle_s"] for each in training) > 10
+    assert {(held[each]["throttle_s"], held[each]["requests"]) for each in training} == {(0, 0)}
+    assert min(held[each]["speed"] for each in training) >= 0.97
 
 
 def test_lowest_debt_herds():
@@ -82,7 +113,7 @@ def test_the_ledger_sees_late_whole_degrees_and_fits_its_own_model():
 
     def tick(now_s):
         observer.tick(round(now_s))
-        true_c.append(plant.engines[0].die.temperature_c)
+        true_c.append(plant.temperatures_c[0])
         seen_c.append(observer.devices(now_s).entries()[0].temperature_c)
 
     still_room = Scenario(SCENARIOS["spark-trio"](1).gpus)

@@ -13,13 +13,17 @@ from thermoledger.diagnosis.kinds import KINDS
 from thermoledger.history.figures import PeriodFigures
 from thermoledger.model import channels
 from thermoledger.model.devices import Limits
-from thermoledger.model.sensors import DEFAULT_LIMITS_C, limit_c, main_sensor, stated_limit_c
+from thermoledger.model.sensors import (
+    DEFAULT_LIMITS_C,
+    LOST_HOT_WITHIN_K,
+    limit_c,
+    main_sensor,
+    stated_limit_c,
+)
 from thermoledger.model.words import duration
 
 Level = Literal["critical", "attention", "unknown", "warm", "ok"]
 LEVELS: tuple[Level, ...] = get_args(Level)  # worst first
-# A device that falls silent this close to its limit may have been shut down by heat.
-LOST_HOT_WITHIN_K = 5.0
 # Some cards run at the default limit by design, so that alone wakes nobody.
 ALARM_PAST_DEFAULT_K = 5.0
 

@@ -24,7 +24,7 @@ _BATCH_BREATH_S = 0.1
 
 async def send_traffic(router_url: str, scenario: Scenario) -> None:
     """Until cancelled."""
-    arrivals = traffic(requests_per_s(scenario, LOAD, None), 0, HIGH_PRIORITY_SHARE, None)
+    arrivals = traffic(requests_per_s(scenario, LOAD, None), 0, HIGH_PRIORITY_SHARE, scenario.shape)
     started_s = time.monotonic()
     async with (
         aiohttp.ClientSession(router_url, connector=aiohttp.TCPConnector(limit=300)) as session,

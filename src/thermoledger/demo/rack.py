@@ -4,7 +4,6 @@ import asyncio
 import itertools
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -21,8 +20,8 @@ _HEATSINK_K_PER_W = 0.023
 _TIME_CONSTANTS_S = (0.5, 22.0)
 _MEMORY_K_PER_W = 0.007  # above the die
 _BUSY_W = 480.0
-_FULL_SPEED = Hardware(throttle_c=SLOWDOWN_C)
-_CAPPED = replace(_FULL_SPEED, prefill_w=560, prefill_tokens_per_s=10_500)
+_HARDWARE = Hardware(throttle_c=SLOWDOWN_C)
+_CAPPED_CLOCK = 0.65
 
 
 class Progress:
@@ -38,15 +37,15 @@ class Rack:
     def __init__(self, gpus: Sequence[Aged]) -> None:
         self.gpus = gpus
         self.scenario = Scenario(tuple(map(_plant_gpu, gpus)))
-        self._plant = Plant(self.scenario, self._on_first_token, self._on_finish, self._read)
+        self._plant = Plant(self.scenario, self._on_first_token, self._on_finish, self._on_tick)
+        self._clocks = np.ones(len(gpus))
         self._started_s = time.monotonic()
         self._numbers = itertools.count()
         self._running: dict[int, Progress] = {}
         self._random = np.random.default_rng(0)
         self._link_errors = [dict(gpu.link_errors) for gpu in gpus]
-        for engine in self._plant.engines:
-            engine.die.settle(_BUSY_W)
-        self._read(0.0)
+        self._plant.settle(_BUSY_W)
+        self._on_tick(0.0)
 
     async def run(self) -> None:
         while True:
@@ -60,9 +59,8 @@ class Rack:
         return progress
 
     def cap_power(self, host: str, capped: bool) -> None:
-        for gpu, engine in zip(self.gpus, self._plant.engines, strict=True):
-            if gpu.device.host == host:
-                engine.hardware = _CAPPED if capped else _FULL_SPEED
+        own = np.array([gpu.device.host == host for gpu in self.gpus])
+        self._clocks[own] = _CAPPED_CLOCK if capped else 1.0
 
     def _advance(self) -> float:
         now_s = time.monotonic() - self._started_s
@@ -75,19 +73,21 @@ class Rack:
     def _on_finish(self, job: Job, _: float) -> None:
         self._running.pop(job.number).finished.set()
 
-    def _read(self, _: float) -> None:
+    def _on_tick(self, _: float) -> None:
+        self._plant.set_clocks(self._clocks.copy())
         self.values = [self._values_of(slot) for slot in range(len(self.gpus))]
 
     def _values_of(self, slot: int) -> dict[str, float]:
-        engine, power_w = self._plant.engines[slot], self._plant.mean_power_w[slot]
+        plant = self._plant
+        die_c, power_w = float(plant.temperatures_c[slot]), float(plant.mean_power_w[slot])
         errors = self._link_errors[slot]
         for link, per_s in self.gpus[slot].link_errors_per_s.items():
             errors[link] += self._random.poisson(per_s)
         return errors | {
-            channels.DIE: float(round(engine.die.temperature_c)),
-            channels.MEMORY: float(round(engine.die.temperature_c + _MEMORY_K_PER_W * power_w)),
+            channels.DIE: float(round(die_c)),
+            channels.MEMORY: float(round(die_c + _MEMORY_K_PER_W * power_w)),
             channels.POWER_W: round(power_w, 1),
-            channels.THERMAL_THROTTLE: float(engine.throttled),
+            channels.THERMAL_THROTTLE: float(plant.throttled_s[slot] > 0),
         }
 
 
@@ -115,4 +115,4 @@ class Sensors:
 
 def _plant_gpu(gpu: Aged) -> Gpu:
     resistances = gpu.resistance_k_per_w - _HEATSINK_K_PER_W, _HEATSINK_K_PER_W
-    return Gpu(gpu.device.id, gpu.inlet_c, resistances, _TIME_CONSTANTS_S, _FULL_SPEED)
+    return Gpu(gpu.device.id, gpu.inlet_c, resistances, _TIME_CONSTANTS_S, _HARDWARE)

@@ -24,6 +24,7 @@ from thermoledger.guard.acting.engines import Engines
 from thermoledger.guard.acting.hardware import Hardware
 from thermoledger.guard.acting.publisher import Publisher, zone_of
 from thermoledger.guard.acting.runner import Runner
+from thermoledger.guard.ceilings import CeilingFollower
 from thermoledger.guard.peers import Peers
 from thermoledger.guard.reporting import plan
 from thermoledger.guard.reporting.events import EventLog
@@ -104,6 +105,7 @@ class Guard:
         # Set while the caps belong to the guard before or after this one, and must not be lifted.
         self.handover = handover
         self.left_cleanly = True
+        self._ceilings: CeilingFollower | None = None
         self.url: str | None = None
 
     def __enter__(self) -> "Guard":
@@ -162,6 +164,8 @@ class Guard:
             self._hardware.clocks.leased_caps_mhz = clock_lease.leased_caps_mhz(self._state_dir)
         if self._settings.share_clock_cap:
             self._hardware.clocks.group_cap = self._group.clock_cap(self._settings.min_clock_mhz)
+        if self._ceilings:
+            self._hardware.clocks.ceiling_caps = self._ceilings.poll(now_s, samples)
         self._hardware.steer(now_s, self._rules.rungs, clocks_mhz)
         self._show(now_s, samples)
 
@@ -217,6 +221,9 @@ class Guard:
         if self.handover:
             self._hardware.clocks.resume(self.handover.governed_caps_mhz)
         self._take_hardware(stack)
+        if settings.ceilings and settings.ledger:
+            self._ceilings = CeilingFollower(settings.ceilings, settings.ledger, self._events)
+            stack.callback(self._ceilings.close)
         self._runner = Runner(settings.rung_actions(), journal, self._events)
         self._runner.resume()
         self._act(time.monotonic(), steps)

@@ -13,6 +13,7 @@ from thermoledger.actuators.engines.base import UnusableEngine
 from thermoledger.actuators.hardware.cap_cpu import CapCpu
 from thermoledger.actuators.hardware.limit_power import LimitPower
 from thermoledger.actuators.registry import AnyAction, AnyHardware, open_engine
+from thermoledger.control.ceilings.settings import HoldSettings
 from thermoledger.control.guard.ladder import Rung
 from thermoledger.control.guard.settings import RuleSettings
 from thermoledger.guard.state.locks import sysfs_roots
@@ -48,6 +49,7 @@ class GuardSettings(RuleSettings, frozen=True):
     heartbeat_s: HeartbeatPeriod = HEARTBEAT_S
     listen: str | None = None
     ledger: str | None = None
+    ceilings: HoldSettings | None = None
     publish_zone: str | None = None
     black_box_mb: Annotated[float, msgspec.Meta(ge=0.1, le=10_000)] = 64.0
 
@@ -66,6 +68,8 @@ class GuardSettings(RuleSettings, frozen=True):
                 open_engine(spec)
         except ThermoledgerError as error:
             raise ValueError(f"`engines`: {error}") from None
+        if self.ceilings and not self.ledger:
+            raise ValueError("`ceilings` come from the ledger, so set `ledger` too")
         try:
             for unit in self.stop_units:
                 msgspec.convert({"unit": unit}, StopUnit)
@@ -77,13 +81,14 @@ class GuardSettings(RuleSettings, frozen=True):
         return (self.webhook,) if isinstance(self.webhook, str) else self.webhook
 
     @property
+    def caps_clock(self) -> bool:
+        holds_ceilings = self.ceilings and not self.ceilings.dry_run
+        return bool(self.governed_ceiling_c or self.max_clock_mhz or holds_ceilings)
+
+    @property
     def armed(self) -> bool:
         return bool(
-            self.engines
-            or self.hardware_actions()
-            or self.rung_actions()
-            or self.governed_ceiling_c
-            or self.max_clock_mhz
+            self.engines or self.hardware_actions() or self.rung_actions() or self.caps_clock
         )
 
     def rung_actions(self) -> list[AnyAction]:
@@ -125,8 +130,7 @@ class GuardSettings(RuleSettings, frozen=True):
 
     @property
     def needs_nvml(self) -> bool:
-        caps_clock = bool(self.governed_ceiling_c or self.max_clock_mhz)
-        return caps_clock or any(action.needs_nvml for action in self.hardware_actions())
+        return self.caps_clock or any(action.needs_nvml for action in self.hardware_actions())
 
     def hardware_actions(self) -> list[AnyHardware]:
         found = [action for action in self.actions if isinstance(action, AnyHardware)]

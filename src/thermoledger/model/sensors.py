@@ -14,6 +14,8 @@ DEFAULT_LIMITS_C = {
     name: 87.0 if name == channels.DIE else threshold_c + 10.0
     for name, threshold_c in channels.DEFAULT_THRESHOLDS_C.items()
 }
+# A device that falls silent this close to its limit may have been shut down by heat.
+LOST_HOT_WITHIN_K = 5.0
 # Drivers report sentinels and margins in the same fields as limits.
 _LOWEST_LIMIT_C, _HIGHEST_LIMIT_C = 60.0, 125.0
 

@@ -17,6 +17,7 @@ SECTIONS = (
     "diagnosis",
     "placement",
     "cooldown",
+    "ceilings",
     "guard",
     "route",
     "alertmanager",

@@ -167,7 +167,7 @@ def _cooldown(told: Sequence[Event], now_s: float) -> Action:
     if last is not first:
         action.outcome = last.reason
     if SHARE in first.numbers:
-        action.cost = f"{1 - first.numbers[SHARE]:.0%} of its load moved for {_lasting(lasted_s)}"
+        action.cost = f"asked for {1 - first.numbers[SHARE]:.0%} less load for {_lasting(lasted_s)}"
     return action
 
 

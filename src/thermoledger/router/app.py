@@ -8,6 +8,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
+from thermoledger.control.placement.lost import LostHot
 from thermoledger.control.placement.placer import PlacementSettings, Placer
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.events import Event
@@ -48,6 +49,7 @@ class Router:
         routes = Routes(self._dispatcher, client_token)
         self._clients = Clients(settings, self.fleet.outbox, routes.admit, routes.handle)
         routes.metrics = RouterMetrics(self._clients, self._dispatcher, self._feeds_up)
+        self._lost_hot = LostHot()
         self._reports = Reports(time.time())
         self._reports_sent = 0
         self._reporter: Reporter | None = None
@@ -173,7 +175,7 @@ class Router:
         await guard.poll(self._fetcher, self.settings.poll_s)
         if guard.states != before:
             self.fleet.resolve(feed_names(self._ledger, self._guards.values()))
-            self.fleet.obey_guards(guard_states(self._guards.values(), time.monotonic()))
+            self._apply_feeds()
 
     async def _refresh_heat(self) -> None:
         self._apply_feeds()
@@ -183,8 +185,12 @@ class Router:
         names = feed_names(self._ledger, guards)
         self.fleet.resolve(names)
         heat = merged_heat(self.fleet.device_ids, self._ledger, guards, now_s)
+        states = guard_states(guards, now_s)
+        ledger_up = bool(self._ledger and self._ledger.is_fresh(now_s))
+        heat = self._lost_hot.rest(heat, states, ledger_up=ledger_up)
         self.fleet.placer.observe(heat, now_s)
-        self.fleet.obey_guards(guard_states(guards, now_s))
+        self.fleet.note_lost_hot(self._lost_hot.ids)
+        self.fleet.obey_guards(states)
         if (feeds_up := self._feeds_up()) and all(feeds_up.values()):
             ranked = self._ledger.devices if self._ledger else {}
             self.fleet.warn_of_unwatched(
@@ -207,6 +213,7 @@ class Router:
             backend.guard.age_peak(backend.placed.outstanding, now_s)
             busy = backend.placed.outstanding > 0
             backend.health.watch(elapsed_s, self.settings.stall_s, busy=busy)
+            backend.health.record.watch(now_s)
             self.fleet.review_health(backend)
 
     async def _report_periodically(self) -> None:

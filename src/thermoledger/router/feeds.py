@@ -83,7 +83,7 @@ class LedgerFeed(_Feed):
 class GuardFeed(_Feed):
     def __init__(self, url: str) -> None:
         super().__init__(url)
-        self.states: dict[str, str] = {}  # by device, and only from an armed guard in trouble
+        self.states: dict[str, str] = {}  # by device, and only from an armed guard
         self.devices: dict[str, DeviceHeat] = {}
         self.known: list[Device] = []
 
@@ -95,9 +95,8 @@ class GuardFeed(_Feed):
             self.valid_until_s = -float("inf")
             self._complain("its answer is stale")
             return
-        binding = answer.armed and answer.state in ("warning", "critical")
         ids = [*answer.device_ids, *(reading.device.id for reading in answer.readings)]
-        self.states = dict.fromkeys(ids, answer.state) if binding else {}
+        self.states = dict.fromkeys(ids, answer.state) if answer.armed else {}
         self.devices = {
             each.device.id: heat_of_reading(each.device, each.values, each.age_s)
             for each in answer.readings
@@ -121,7 +120,8 @@ def guard_states(guards: Iterable[GuardFeed], now_s: float) -> dict[str, str]:
     states: dict[str, str] = {}
     for guard in guards:
         for device_id, state in guard.states.items() if guard.is_fresh(now_s) else ():
-            states[device_id] = worst_state((state, states.get(device_id)))
+            other = states.get(device_id)
+            states[device_id] = state if other is None else worst_state((state, other))
     return states
 
 

@@ -10,7 +10,7 @@ from thermoledger.history.summary import summarise
 from thermoledger.history.thresholds import Thresholds
 from thermoledger.model import channels
 from thermoledger.model.series import Floats, Track
-from thermoledger.sim.engine import Job
+from thermoledger.sim.engine import THROTTLED_STRETCH, Job
 from thermoledger.sim.plant import TICK_S, Plant
 
 Figures = dict[str, float | None]  # None where there is nothing to measure
@@ -29,9 +29,10 @@ class Recorder:
     def __init__(self, plant: Plant, start_s: float, end_s: float) -> None:
         self._plant = plant
         self._start_s, self._end_s = start_s, end_s
-        self._temperatures_c = [array("d") for _ in plant.engines]
-        self._throttled_before_s = [0.0] * len(plant.engines)
-        self._throttled_s = [0.0] * len(plant.engines)
+        self._temperatures_c: list[Floats] = []
+        self._throttled_s = np.zeros(len(plant.scenario.gpus))
+        self._energy_j = np.zeros(len(plant.scenario.gpus))
+        self._speeds = np.zeros(len(plant.engines))  # summed over the ticks
         self._requests = [0] * len(plant.engines)
         self._first_number = math.inf
         self._arrived_s = array("d")
@@ -42,13 +43,13 @@ class Recorder:
         self._prompt_tokens = self._cached_tokens = self._cooldowns = 0
 
     def tick(self, now_s: float) -> None:
-        engines = self._plant.engines
-        if now_s <= self._start_s:
-            self._throttled_before_s = [engine.throttled_s for engine in engines]
+        plant = self._plant
         if self._start_s <= now_s <= self._end_s:
-            self._throttled_s = [engine.throttled_s for engine in engines]
-            for temperatures_c, engine in zip(self._temperatures_c, engines, strict=True):
-                temperatures_c.append(engine.die.temperature_c)
+            self._temperatures_c.append(plant.temperatures_c)
+        if self._start_s < now_s <= self._end_s:
+            self._throttled_s += plant.throttled_s
+            self._energy_j += plant.mean_power_w * TICK_S
+            self._speeds += plant.speeds
 
     def cooldowns(self, started: int, now_s: float) -> None:
         if now_s >= self._start_s:
@@ -78,7 +79,8 @@ class Recorder:
 
     def outcome(self, stopped_s: float) -> Outcome:
         gpus = self._plant.scenario.gpus
-        devices = [self._device_figures(slot) for slot in range(len(gpus))]
+        temperatures_c = np.array(self._temperatures_c).T
+        devices = [self._device_figures(*each) for each in enumerate(temperatures_c)]
 
         def column(name: str) -> Floats:
             return np.array([device[name] for device in devices])
@@ -91,29 +93,41 @@ class Recorder:
             "mean_reference_cycles": float(column("reference_cycles").mean()),
             "mean_package_reference_cycles": float(column("package_reference_cycles").mean()),
             "peak_c": float(column("peak_c").max()),
+            "energy_kwh": float(column("energy_kwh").sum()),
+            "lowest_speed": float(column("speed").min()),
             **self._request_figures(stopped_s),
             "cooldowns": self._cooldowns,
         }
         ids = [gpu.id for gpu in gpus]
-        die_c = dict(zip(ids, map(np.array, self._temperatures_c), strict=True))
+        die_c = dict(zip(ids, temperatures_c, strict=True))
         return Outcome(figures, dict(zip(ids, devices, strict=True)), die_c)
 
-    def _device_figures(self, slot: int) -> Figures:
+    def _device_figures(self, slot: int, die_c: Floats) -> Figures:
         # The history's levels are a tenth of a kelvin apart.
-        die_c = np.array(self._temperatures_c[slot]).round(1)
+        die_c = die_c.round(1)
         track = Track(np.arange(len(die_c), dtype=np.float64) * TICK_S, die_c, TICK_S)
         summary = summarise({channels.DIE: track})[channels.DIE]
         assert summary.heat
+        backend = slot // self._plant.scenario.gpus_per_backend
         return {
-            "requests": self._requests[slot],
+            "requests": self._requests[backend],
             "mean_c": summary.mean,
             "peak_c": summary.high,
             "minutes_above": summary.heat.levels.seconds_above(Thresholds().of(channels.DIE)) / 60,
             "wear_hours": summary.heat.wear_s / 3600,
             "reference_cycles": summary.heat.cycles.totals()[1],
             "package_reference_cycles": summary.heat.package_cycles.totals()[1],
-            "throttle_s": self._throttled_s[slot] - self._throttled_before_s[slot],
+            "throttle_s": float(self._throttled_s[slot]),
+            "energy_kwh": float(self._energy_j[slot]) / 3.6e6,
+            "speed": self._speed(backend),
         }
+
+    def _speed(self, backend: int) -> float:
+        """What its clock caps and its throttling left of its full speed, on average."""
+        size, span_s = self._plant.scenario.gpus_per_backend, self._end_s - self._start_s
+        throttled = self._throttled_s[backend * size : (backend + 1) * size].sum() / span_s
+        capped = self._speeds[backend] * TICK_S / span_s
+        return float(capped * (1 - throttled * (1 - 1 / THROTTLED_STRETCH)))
 
     def _request_figures(self, stopped_s: float) -> Figures:
         arrived_s, finished_s = np.array(self._arrived_s), np.array(self._finished_s)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from thermoledger.sim.clocks import CURVES, ClockCurve
 from thermoledger.sim.engine import Hardware
 
 H100 = Hardware()
@@ -19,10 +20,12 @@ GB10 = Hardware(
     full_batch_extra_w=25,
     prefill_w=95,
     throttle_c=86,
+    max_clock_mhz=2500,
 )
 FAST_SHARE = 0.55  # of the resistance, as fitted to recorded H100 logs
 RACK_SIZE = 16
 BAD_MOUNT_SLOT = 12
+NODE_SIZE = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +49,22 @@ class Failure:
 
 
 @dataclass(frozen=True, slots=True)
+class Shape:
+    """Drawn traffic. Lengths are lognormal, with this mean and sigma."""
+
+    prompt_tokens: tuple[float, float] = (3000, 0.9)
+    output_tokens: tuple[float, float] = (300, 0.6)
+    # Bursts and lulls take turns, and last random times with these means.
+    burst_factor: float = 1.0  # of the mean rate
+    burst_s: float = 15.0
+    lull_s: float = 35.0
+
+
+# Long prompts and short answers, as in code completion. At 70% load a burst is 140%.
+BURSTY = Shape((4000, 0.9), (30, 0.9), burst_factor=2.0)
+
+
+@dataclass(frozen=True, slots=True)
 class Scenario:
     gpus: tuple[Gpu, ...]
     swing_k: float = 0.0  # the amplitude of the room's or the coolant supply's temperature
@@ -54,6 +73,17 @@ class Scenario:
     # Growth of the resistance, as a fraction of the first, per hour at 75 °C.
     ageing_per_wear_hour: float = 0.0
     failure: Failure | None = None
+    gpus_per_backend: int = 1  # neighbours, which run in lockstep
+    training_backends: int = 0  # the last ones, which no router feeds
+    shape: Shape = Shape()
+    clock_curve: ClockCurve = CURVES["cheap"]
+
+    @property
+    def backends(self) -> list[tuple[Gpu, ...]]:
+        """Those that serve requests."""
+        size = self.gpus_per_backend
+        served = len(self.gpus) - size * self.training_backends
+        return [self.gpus[first : first + size] for first in range(0, served, size)]
 
 
 def _gpu(slot: int, inlet_c: float, k_per_w: float, slow_tau_s: float = 22.0) -> Gpu:
@@ -102,6 +132,27 @@ def ageing_rack(seed: int) -> Scenario:
     return replace(air_rack(seed), swing_k=2.0, ageing_per_wear_hour=0.05)
 
 
+def node_rack(seed: int) -> Scenario:
+    nodes = 4
+    resistances = _spread(0.075, nodes * NODE_SIZE, seed)
+    resistances[2 * NODE_SIZE + 3] = 0.09
+    inlets_c = np.linspace(24, 36, nodes).repeat(NODE_SIZE).tolist()
+    gpus = tuple(map(_gpu, range(len(resistances)), inlets_c, resistances))
+    return Scenario(gpus, gpus_per_backend=NODE_SIZE)
+
+
+def bursty_rack(seed: int) -> Scenario:
+    return replace(air_rack(seed), shape=BURSTY)
+
+
+def bursty_nodes(seed: int) -> Scenario:
+    return replace(node_rack(seed), shape=BURSTY)
+
+
+def training_rack(seed: int) -> Scenario:
+    return replace(node_rack(seed), training_backends=1)
+
+
 SCENARIOS: dict[str, Callable[[int], Scenario]] = {
     "air-rack": air_rack,
     "liquid-loop": liquid_loop,
@@ -109,4 +160,8 @@ SCENARIOS: dict[str, Callable[[int], Scenario]] = {
     "uniform": uniform,
     "cooling-failure": cooling_failure,
     "ageing-rack": ageing_rack,
+    "node-rack": node_rack,
+    "bursty-rack": bursty_rack,
+    "bursty-nodes": bursty_nodes,
+    "training-rack": training_rack,
 }

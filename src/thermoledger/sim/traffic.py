@@ -10,13 +10,12 @@ import numpy as np
 from thermoledger.control.placement.affinity import CHECKPOINT_TOKENS
 from thermoledger.control.placement.placer import Request
 from thermoledger.sim.engine import BLOCK_TOKENS, Job
-from thermoledger.sim.scenarios import Scenario
+from thermoledger.sim.scenarios import Scenario, Shape
 
-PROMPT_TOKENS, PROMPT_SIGMA = 3000, 0.9
-OUTPUT_TOKENS, OUTPUT_SIGMA = 300, 0.6
 # A router sees bytes, not tokens, so its estimate of a prompt is off by about this much.
 ESTIMATE_SIGMA = 0.15
 _BATCH = 4096
+_TURNS = 4096  # of a lull and a burst: more than the longest run has
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,20 +31,23 @@ _Arrival = tuple[float, int, int, Sequence[int]]
 
 
 def requests_per_s(scenario: Scenario, load: float, trace: Trace | None) -> float:
-    prompt_tokens, output_tokens = float(PROMPT_TOKENS), float(OUTPUT_TOKENS)
+    prompt_tokens, output_tokens = scenario.shape.prompt_tokens[0], scenario.shape.output_tokens[0]
     if trace:
         prompt_tokens = sum(each.prompt_tokens for each in trace) / len(trace)
         output_tokens = sum(each.output_tokens for each in trace) / len(trace)
     return load * sum(
-        gpu.hardware.saturation_per_s(prompt_tokens, output_tokens) for gpu in scenario.gpus
+        gpu.hardware.saturation_per_s(prompt_tokens, output_tokens) for gpu, *_ in scenario.backends
     )
 
 
 def traffic(
-    rate_per_s: float, seed: int, high_share: float, trace: Trace | None
+    rate_per_s: float, seed: int, high_share: float, source: Trace | Shape
 ) -> Iterator[tuple[float, Job, Request]]:
     """Without end: when each arrives, what it really is, and what a router can tell of it."""
-    arrivals = _replayed(trace, rate_per_s, seed) if trace else _drawn(rate_per_s, seed)
+    if isinstance(source, Shape):
+        arrivals = _drawn(source, rate_per_s, seed)
+    else:
+        arrivals = _replayed(source, rate_per_s, seed)
     random = np.random.default_rng([seed, 2])
     numbers = count()
     while True:
@@ -67,17 +69,29 @@ def _lognormal(random: np.random.Generator, mean: float, sigma: float) -> np.nda
     return random.lognormal(math.log(mean) - sigma**2 / 2, sigma, _BATCH)
 
 
-def _drawn(rate_per_s: float, seed: int) -> Iterator[_Arrival]:
+def _drawn(shape: Shape, rate_per_s: float, seed: int) -> Iterator[_Arrival]:
     random = np.random.default_rng([seed, 1])
     last_s = 0.0
+    steady_s, real_s = _bursts(shape, seed)
     while True:
         times_s = last_s + np.cumsum(random.exponential(1 / rate_per_s, _BATCH))
-        prompts = np.ceil(_lognormal(random, PROMPT_TOKENS, PROMPT_SIGMA)).astype(int)
-        outputs = np.ceil(_lognormal(random, OUTPUT_TOKENS, OUTPUT_SIGMA)).astype(int)
+        prompts = np.ceil(_lognormal(random, *shape.prompt_tokens)).astype(int)
+        outputs = np.ceil(_lognormal(random, *shape.output_tokens)).astype(int)
         last_s = float(times_s[-1])
+        if shape.burst_factor != 1:
+            times_s = np.interp(times_s, steady_s, real_s, right=math.inf)
         yield from zip(
             times_s.tolist(), prompts.tolist(), outputs.tolist(), [()] * _BATCH, strict=True
         )
+
+
+def _bursts(shape: Shape, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """At each turn between lull and burst: the time of a steady stream, and the real time."""
+    means_s = np.array([shape.lull_s, shape.burst_s])
+    lull_factor = (means_s.sum() - shape.burst_factor * shape.burst_s) / shape.lull_s
+    spans_s = means_s * np.random.default_rng([seed, 4]).exponential(size=(_TURNS, 2))
+    steady_s = spans_s * (lull_factor, shape.burst_factor)
+    return np.append(0, steady_s.cumsum()), np.append(0, spans_s.cumsum())
 
 
 def _replayed(trace: Trace, rate_per_s: float, seed: int) -> Iterator[_Arrival]:

@@ -5,19 +5,20 @@ import json
 import math
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-
-from msgspec.structs import replace
 
 from thermoledger.cli.options.ledger import add_ledger_options, open_chosen_ledger
 from thermoledger.cli.render.output import warn
 from thermoledger.cli.render.progress import Progress
+from thermoledger.control.ceilings.settings import CeilingSettings
 from thermoledger.control.cooldown.settings import CooldownSettings
-from thermoledger.control.placement.settings import POLICIES, PlacementSettings, Policy
+from thermoledger.control.placement.settings import PlacementSettings
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.series import Floats
 from thermoledger.model.settings import SettingsFile
 from thermoledger.pages.standalone import check_destination
+from thermoledger.sim.clocks import CURVES
 from thermoledger.sim.fleet import fleet_scenario, read_fleet
 from thermoledger.sim.plot import trade_svg
 from thermoledger.sim.results import (
@@ -27,12 +28,13 @@ from thermoledger.sim.results import (
     trade_results,
     trade_strategies,
 )
-from thermoledger.sim.run import Strategy, Workload
+from thermoledger.sim.run import STRATEGIES, Strategy, Workload, named_strategy
 from thermoledger.sim.scenarios import SCENARIOS, Scenario
 from thermoledger.sim.study import run_study
 from thermoledger.sim.traces import read_trace
 
 OWN_FLEET = "fleet"
+USUAL = ("round-robin", "least-loaded", "lowest-debt", "thermal")
 RUNS_FOR_A_TABLE = 3
 # With the longest warm-up this fills the 24 h window of debt, which a run never has to slide.
 MAX_DURATION_S = 72_000
@@ -53,9 +55,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--policy",
         action="append",
-        choices=POLICIES,
+        choices=STRATEGIES,
         metavar="NAME",
-        help=f"{', '.join(POLICIES)}; repeatable (default: all)",
+        help=f"{', '.join(STRATEGIES)}; repeatable (default: {', '.join(USUAL)})",
+    )
+    add(
+        "--clock-curve",
+        choices=CURVES,
+        default="cheap",
+        help="what a lower clock costs in speed (default: cheap)",
     )
     add("--trace", type=Path, metavar="FILE", help="replay an Azure or Mooncake trace")
     add("--seed", type=_between(0, 2**53, int), default=1, metavar="N", help="(default: 1)")
@@ -113,7 +121,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    policies: list[Policy] = list(dict.fromkeys(args.policy or POLICIES))
+    policies: list[str] = list(dict.fromkeys(args.policy or USUAL))
     count = args.runs or (RUNS_FOR_A_TABLE if len(policies) > 1 and not args.json else 1)
     seeds = list(range(args.seed, args.seed + count))
     if args.plot and (args.plot.suffix.lower() != ".svg" or not args.plot.parent.is_dir()):
@@ -124,7 +132,11 @@ def run(args: argparse.Namespace) -> int:
     workload = Workload(
         args.load, args.duration, args.warmup, args.high_share, args.interval, trace
     )
-    scenarios, strategies = _scenarios(args, seeds), _strategies(args, policies)
+    scenarios = {
+        seed: replace(scenario, clock_curve=CURVES[args.clock_curve])
+        for seed, scenario in _scenarios(args, seeds).items()
+    }
+    strategies = _strategies(args, policies)
     with Progress("simulating") as progress:
         runs = run_study(scenarios, workload, strategies, progress)
     document = {
@@ -133,6 +145,7 @@ def run(args: argparse.Namespace) -> int:
         "scenario": args.scenario,
         "gpus": len(scenarios[args.seed].gpus),
         "load": args.load,
+        "clock_curve": args.clock_curve,
         "trace": args.trace.name if args.trace else None,
         "duration_s": args.duration,
         "seeds": seeds,
@@ -152,12 +165,12 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _write_page(path: Path, document: Document, die_c: dict[Policy, dict[str, Floats]]) -> None:
+def _write_page(path: Path, document: Document, die_c: dict[str, dict[str, Floats]]) -> None:
     from thermoledger.cli.render.simulation import FIGURES
     from thermoledger.pages.simulation import simulation_page
 
     trade = trade_svg(document) if document["trade"] else None
-    page = simulation_page(document, {str(p): own for p, own in die_c.items()}, FIGURES, trade)
+    page = simulation_page(document, die_c, FIGURES, trade)
     path.write_text(page, encoding="utf-8")
 
 
@@ -185,14 +198,15 @@ def _ledger_fleet(args: argparse.Namespace) -> object:
         return plain(fleet_json(fleet_status(ledger, last_s)))
 
 
-def _strategies(args: argparse.Namespace, policies: list[Policy]) -> dict[str, Strategy]:
+def _strategies(args: argparse.Namespace, policies: list[str]) -> dict[str, Strategy]:
     file = SettingsFile(args.config)
     placement = file.section("placement", PlacementSettings, shadow=False)
     cooldown = file.section("cooldown", CooldownSettings)
+    ceilings = file.section("ceilings", CeilingSettings)
 
-    def strategy(policy: Policy) -> Strategy:
-        planned = args.cooldowns in ("all", policy)
-        return Strategy(replace(placement, policy=policy), cooldown if planned else None)
+    def strategy(name: str) -> Strategy:
+        planned = args.cooldowns in ("all", "thermal" if name == "ceilings" else name)
+        return named_strategy(name, placement, cooldown if planned else None, ceilings)
 
     strategies: dict[str, Strategy] = {policy: strategy(policy) for policy in policies}
     if args.plot:

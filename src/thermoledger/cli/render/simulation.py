@@ -21,6 +21,8 @@ FIGURES = {
     "normal_latency_p99_s": ("p99, the rest, s", 1),
     "high_throttled_steps": ("Throttled steps, high", 4),
     "normal_throttled_steps": ("Throttled steps, rest", 4),
+    "energy_kwh": ("Energy, kWh", 2),
+    "lowest_speed": ("Slowest backend's speed", 3),
     "cache_hit_share": ("Cache hits, share", 2),
     "cooldowns": ("Cooldowns", 1),
     "offered": ("Requests offered", 0),

@@ -32,8 +32,11 @@ class Cooldown(msgspec.Struct, frozen=True, kw_only=True):
     ramp_s: float
     code: str  # heading_for_throttle or by_operator
     reason: str
-    start_c: float | None = None
+    start_c: float | None = None  # this and the next are readings
     lowest_c: float | None = None
+    start_mean_c: float | None = None  # steadier, so the swing is measured from it
+    start_power_w: float | None = None
+    depth_k: float = 0.0  # how far below `start_mean_c` it puts a guard's ceiling
     max_swing_k: float | None = None
     ended: bool = False  # its effect has been recorded
 
@@ -43,12 +46,31 @@ class Cooldown(msgspec.Struct, frozen=True, kw_only=True):
     def share_at(self, now_s: float, recent_c: float | None) -> float:
         if self.is_over(now_s):
             return 1.0
-        regained = (now_s - self.ends_s) / self.ramp_s if now_s > self.ends_s else 0.0
-        if self.max_swing_k and self.start_c is not None and recent_c is not None:
+        regained = self._ramped(now_s)
+        start_c = self.start_c if self.start_mean_c is None else self.start_mean_c
+        if self.max_swing_k and start_c is not None and recent_c is not None:
             # A deep swing costs more in fatigue than it saves in wear.
-            swung = (self.start_c - recent_c) / self.max_swing_k
+            swung = (start_c - recent_c) / self.max_swing_k
             regained = max(regained, min(1.0, (swung - EASE_FROM) / (1 - EASE_FROM)))
         return self.share + (1 - self.share) * regained
+
+    def ceiling_at(self, now_s: float, usual_c: float) -> float:
+        """This is how a GPU that no router feeds is cooled."""
+        if self.is_over(now_s) or self.start_mean_c is None:
+            return usual_c
+        lowered_k = max(usual_c - (self.start_mean_c - self.depth_k), 0.0)
+        return usual_c - lowered_k * (1 - self._ramped(now_s))
+
+    def _ramped(self, now_s: float) -> float:
+        return (now_s - self.ends_s) / self.ramp_s if now_s > self.ends_s else 0.0
+
+
+class _Measured(NamedTuple):
+    """A GPU's latest readings, and its mean temperature. None is unknown."""
+
+    temperature_c: float | None = None
+    mean_c: float | None = None
+    power_w: float | None = None
 
 
 class Change(NamedTuple):
@@ -91,30 +113,26 @@ class Planner:
         note: str = "",
         force: bool = False,
     ) -> Change:
-        """An operator's cooldown. `force` overrides the limit and the capacity floor."""
+        """An operator's cooldown. `force` overrides the limits, and the need for a reading."""
         share = self.settings.share if share is None else share
         others = [each for each in cooldowns if each.device_id != device_id]
         if any(each.device_id == device_id and now_s < each.ends_s for each in cooldowns):
             raise CooldownRefused(f"{device_id} is cooling down already")
-        if not force and (obstacle := self._obstacle(others, devices, device_id, share, now_s)):
+        measured = self._measured(devices, device_id)
+        obstacle = self._obstacle(others, devices, device_id, share, now_s)
+        if measured.temperature_c is None:
+            obstacle = f"{device_id} is not reporting, so no effect could be measured"
+        if obstacle and not force:
             raise CooldownRefused(f"{obstacle}; use force to start it all the same")
         events = [
-            _effect(each, self._recent_c(devices, device_id), "cooldown_ended")
+            _effect(each, measured, "cooldown_ended")
             for each in cooldowns
             if each.device_id == device_id and not each.ended
         ]
-        start_c = self._recent_c(devices, device_id)
-        cooldown = Cooldown(
-            device_id=device_id,
-            started_s=now_s,
-            ends_s=now_s + (duration_s or self.settings.duration_s),
-            share=share,
-            ramp_s=self.settings.ramp_s,
-            code="by_operator",
-            reason=f"an operator asked for it: {note}" if note else "an operator asked for it",
-            start_c=start_c,
-            lowest_c=start_c,
-        )
+        reason = f"an operator asked for it: {note}" if note else "an operator asked for it"
+        cooldown = self._begin(device_id, measured, now_s, share, "by_operator", reason)
+        if duration_s:
+            cooldown = replace(cooldown, ends_s=now_s + duration_s)
         return Change([*others, cooldown], [*events, _started(cooldown, devices, {})])
 
     def end(
@@ -128,26 +146,51 @@ class Planner:
         for cooldown in cooldowns:
             if cooldown.device_id == device_id and now_s < cooldown.ends_s:
                 cut = replace(cooldown, ends_s=max(now_s, cooldown.started_s), ended=True)
-                event = _effect(cut, self._recent_c(devices, device_id), "ended_by_operator")
+                event = _effect(cut, self._measured(devices, device_id), "ended_by_operator")
                 return Change([cut if each is cooldown else each for each in cooldowns], [event])
         raise CooldownRefused(f"{device_id} is not cooling down")
 
-    def _recent_c(self, devices: HeatColumns, device_id: str) -> float | None:
-        sustained_c = forecast(devices, self._placement).sustained_c
-        recent_c = number(sustained_c, devices.names.rows.get(device_id))
-        return None if recent_c is None else round(recent_c, 1)
+    def _measured(self, devices: HeatColumns, device_id: str) -> _Measured:
+        row = devices.names.rows.get(device_id)
+        age_s = number(devices.age_s, row)
+        if age_s is None or age_s > self._placement.stale_after_s:
+            return _Measured()
+        mean_c = forecast(devices, self._placement).sustained_c
+        values = (
+            number(column, row) for column in (devices.temperature_c, mean_c, devices.power_w)
+        )
+        return _Measured(*(None if value is None else round(value, 1) for value in values))
+
+    def _begin(
+        self, device_id: str, at: _Measured, now_s: float, share: float, code: str, reason: str
+    ) -> Cooldown:
+        return Cooldown(
+            device_id=device_id,
+            started_s=now_s,
+            ends_s=now_s + self.settings.duration_s,
+            share=share,
+            ramp_s=self.settings.ramp_s,
+            code=code,
+            reason=reason,
+            start_c=at.temperature_c,
+            lowest_c=at.temperature_c,
+            start_mean_c=at.mean_c,
+            start_power_w=at.power_w,
+            depth_k=(1 - share) * self.settings.max_swing_k,
+        )
 
     def _follow(
         self, cooldown: Cooldown, devices: HeatColumns, now_s: float
     ) -> tuple[Cooldown, list[Event]]:
         # If no server ran when it ended, today's temperature is not its effect.
         in_time = now_s - cooldown.ends_s <= self._placement.stale_after_s
-        recent_c = self._recent_c(devices, cooldown.device_id) if in_time else None
-        if recent_c is not None and (cooldown.lowest_c is None or recent_c < cooldown.lowest_c):
-            cooldown = replace(cooldown, lowest_c=recent_c)
+        measured = self._measured(devices, cooldown.device_id) if in_time else _Measured()
+        now_c = measured.temperature_c
+        if now_c is not None and (cooldown.lowest_c is None or now_c < cooldown.lowest_c):
+            cooldown = replace(cooldown, lowest_c=now_c)
         if now_s < cooldown.ends_s:
             return cooldown, []
-        return replace(cooldown, ended=True), [_effect(cooldown, recent_c, "cooldown_ended")]
+        return replace(cooldown, ended=True), [_effect(cooldown, measured, "cooldown_ended")]
 
     def _neediest(
         self, cooldowns: Sequence[Cooldown], devices: HeatColumns, now_s: float
@@ -157,7 +200,7 @@ class Planner:
             return None
         known, names = forecast(devices, self._placement), devices.names
         rise_k = np.fmax(devices.rising_k_per_min, 0.0) * LOOK_AHEAD_MIN
-        left_k = known.burst_headroom_k() - rise_k
+        left_k = known.burst_headroom_k - rise_k
         at_risk = (devices.debt_minutes >= settings.min_debt_minutes) & (
             left_k <= settings.headroom_k
         )
@@ -168,24 +211,15 @@ class Planner:
         device_id, headroom_k = names.ids[row], float(left_k[row])
         if self._obstacle(cooldowns, devices, device_id, settings.share, now_s):
             return None
-        start_c, debt_minutes = round(float(known.sustained_c[row]), 1), devices.debt_minutes[row]
-        cooldown = Cooldown(
-            device_id=device_id,
-            started_s=now_s,
-            ends_s=now_s + settings.duration_s,
-            share=settings.share,
-            ramp_s=settings.ramp_s,
-            code="heading_for_throttle",
-            reason=f"it has {debt_minutes:.0f} minutes of debt, and at {start_c:.0f} °C "
-            + (
-                f"a long prompt is forecast to leave {headroom_k:.1f} K to throttling"
-                if headroom_k > 0
-                else "a long prompt is forecast to throttle it"
-            ),
-            start_c=start_c,
-            lowest_c=start_c,
-            max_swing_k=settings.max_swing_k if settings.share else None,
+        outlook = f"leave {headroom_k:.1f} K to throttling" if headroom_k > 0 else "throttle it"
+        reason = (
+            f"it has {devices.debt_minutes[row]:.0f} minutes of debt, and at "
+            f"{known.sustained_c[row]:.0f} °C a long prompt is forecast to {outlook}"
         )
+        at = self._measured(devices, device_id)
+        cooldown = self._begin(device_id, at, now_s, settings.share, "heading_for_throttle", reason)
+        if settings.share:
+            cooldown = replace(cooldown, max_swing_k=settings.max_swing_k)
         return cooldown, _started(cooldown, devices, {"forecast_headroom_k": round(headroom_k, 1)})
 
     def _obstacle(
@@ -237,7 +271,7 @@ def _started(cooldown: Cooldown, devices: HeatColumns, numbers: dict[str, float]
         time_s=cooldown.started_s,
         kind="cooldown",
         code=cooldown.code,
-        reason=f"Cooling down for {planned_s:.0f} s with {load}, because {cooldown.reason}.",
+        reason=f"Asking for {planned_s:.0f} s with {load}, because {cooldown.reason}.",
         device_ids=(cooldown.device_id,),
         numbers=numbers
         | _known(
@@ -249,12 +283,15 @@ def _started(cooldown: Cooldown, devices: HeatColumns, numbers: dict[str, float]
     )
 
 
-def _effect(cooldown: Cooldown, end_c: float | None, code: str) -> Event:
+def _effect(cooldown: Cooldown, end: _Measured, code: str) -> Event:
+    end_c, start_w = end.temperature_c, cooldown.start_power_w
     lasted_s = round(cooldown.ends_s - cooldown.started_s, 3)
     effect, cooled_k = "its effect is unknown, for lack of readings", None
     if cooldown.start_c is not None and end_c is not None:
         cooled_k = round(cooldown.start_c - end_c, 1)
         effect = f"it went from {cooldown.start_c:.1f} to {end_c:.1f} °C"
+        if start_w is not None and end.power_w is not None:
+            effect += f", and from {start_w:.0f} to {end.power_w:.0f} W"
     ended = (
         "An operator ended the cooldown" if code == "ended_by_operator" else "The cooldown ended"
     )
@@ -271,5 +308,7 @@ def _effect(cooldown: Cooldown, end_c: float | None, code: str) -> Event:
             end_c=end_c,
             lowest_c=cooldown.lowest_c,
             cooled_k=cooled_k,
+            start_power_w=start_w,
+            end_power_w=end.power_w,
         ),
     )

@@ -27,10 +27,9 @@ class ClockPolicy:
         self._trials: dict[str, LeverTrial] = {}
         self._cpu_capped_until_s = -math.inf
         self.wants_cpu_cap = False
-        self._leases: dict[str, tuple[float, float]] = {}  # a ceiling, and when it lapses
-        self._ceilings_c: dict[str, float] = {}
         # Caps that other programs ask for. They are replaced whole at each poll.
         self.leased_caps_mhz: Mapping[str, int] = {}
+        self.ceiling_caps: Mapping[str, Demand] = {}  # that hold the ledger's ceilings
         self.group_cap: Demand | None = None
 
     def govern(self, uuid: str, ceiling_c: float, highest_mhz: int) -> None:
@@ -38,12 +37,7 @@ class ClockPolicy:
         if highest_mhz <= lowest_mhz:
             raise ThermoledgerError(f"`min_clock_mhz` leaves no room below {highest_mhz} MHz")
         self._governors[uuid] = Governor(ceiling_c, lowest_mhz=lowest_mhz, highest_mhz=highest_mhz)
-        self._ceilings_c[uuid] = ceiling_c
         self._trials[uuid] = LeverTrial(lowest_mhz)
-
-    def lease_ceiling(self, uuid: str, ceiling_c: float, until_s: float) -> None:
-        """Holds a governed GPU under this ceiling too, until then. It never raises the owner's."""
-        self._leases[uuid] = (ceiling_c, until_s)
 
     def governed_caps_mhz(self) -> dict[str, int]:
         return {uuid: each.cap_mhz for uuid, each in self._governors.items() if each.cap_mhz}
@@ -71,11 +65,7 @@ class ClockPolicy:
     def observe(self, now_s: float, clocks_mhz: Mapping[str, float]) -> list[Step]:
         """Call it after the sensors have taken the same poll."""
         steps = []
-        for uuid, governor in self._governors.items():
-            ceiling_c = self._settings.governed_ceiling_c or math.inf
-            leased_c, until_s = self._leases.get(uuid, (math.inf, now_s))
-            self._ceilings_c[uuid] = min(ceiling_c, leased_c) if now_s < until_s else ceiling_c
-            governor.set_ceiling(self._ceilings_c[uuid])
+        for uuid in self._governors:
             steps += self._steer(now_s, uuid, clocks_mhz.get(uuid))
         self.wants_cpu_cap = now_s < self._cpu_capped_until_s
         return steps
@@ -89,10 +79,12 @@ class ClockPolicy:
             demands.append(Demand(settings.max_clock_mhz, "the fixed cap"))
         governor = self._governors.get(uuid)
         if governor and governor.cap_mhz:
-            why = f"the governor holds {self._ceilings_c[uuid]:g} °C"
+            why = f"the governor holds {settings.governed_ceiling_c:g} °C"
             demands.append(Demand(governor.cap_mhz, why, drifts=True))
         if leased_mhz := self.leased_caps_mhz.get(uuid):
             demands.append(Demand(leased_mhz, "another program, such as `tune`, asks for it"))
+        if uuid in self.ceiling_caps:
+            demands.append(self.ceiling_caps[uuid])
         if self.group_cap and with_group:
             demands.append(self.group_cap)
         if demands and settings.baseline_clock_mhz:
@@ -104,7 +96,7 @@ class ClockPolicy:
         values_c = self._governed(self._sensors.samples_c, uuid)
         if not values_c:
             return []
-        target_c = self._ceilings_c[uuid] - MARGIN_K
+        target_c = (self._settings.governed_ceiling_c or math.inf) - MARGIN_K
         die_c = ladder.confirmed().get(Sensor(uuid, channels.DIE), math.inf)
         far = {
             sensor: value_c

@@ -7,6 +7,7 @@ from thermoledger.control.placement.load import Backend
 REASONS = {
     "round_robin": "its turn had come",
     "least_loaded": "it had the fewest requests",
+    "least_queued": "it had the fewest prompt tokens waiting",
     "lowest_debt": "it had the least thermal debt",
     "load_and_heat": "it had the best balance of load, headroom and history",
     "load_only": "its temperature is unknown, and its load was low",
@@ -52,7 +53,6 @@ class Decision:
 
 
 def chosen(backend: Backend, code: str, cached_tokens: int = 0) -> Decision:
-    headroom_k = backend.forecast.headroom_k if backend.forecast else None
     return Decision(
-        backend, code, backend.outstanding, headroom_k, backend.debt_minutes, cached_tokens
+        backend, code, backend.outstanding, backend.headroom_k, backend.debt_minutes, cached_tokens
     )

@@ -1,8 +1,6 @@
 """Where each GPU stands, and how far a burst of prefill would lift it."""
 
-import math
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -13,39 +11,20 @@ from thermoledger.model.series import Floats
 # Without a fitted model: how far a burst of prefill lifts a die above its mean, and how fast.
 UNFITTED_RISE_K = 5.0
 UNFITTED_TAU_S = 1.0
-LONG_PROMPT_S = 1.0  # the burst that is assumed where no request is at hand
+LONG_PROMPT_S = 1.0  # the burst that is forecast
 DEEPEST_LULL_K = 15.0  # below its mean, between two requests
-# An air-cooled GPU rises about this far at peak power. A liquid-cooled one rises less.
-FULL_LEVERAGE_K = 50.0
-
-Values = TypeVar("Values", float, Floats)
 
 
-@dataclass(slots=True)
-class Forecast(Generic[Values]):
-    """Of one backend, or of a column of GPUs. The first two are NaN for an unknown GPU."""
+@dataclass(frozen=True, slots=True)
+class Forecast:
+    """NaN for a GPU that is unknown."""
 
-    sustained_c: Values
-    headroom_k: Values  # from the sustained temperature to throttling
-    full_rise_k: Values  # in a burst at peak power that never ends
-    fast_rise_k: Values  # the part of that which follows the fast pole
-    fast_tau_s: Values
-    slow_tau_s: Values
-    leverage: Values  # how much shedding load cools it, from 0 to 1
-
-    def burst_rise_k(self, burst_s: float) -> Values:
-        fast_left = math.e ** (-burst_s / self.fast_tau_s)
-        slow_left = math.e ** (-burst_s / self.slow_tau_s)
-        slow_k = self.full_rise_k - self.fast_rise_k
-        rise_k: Values = self.full_rise_k - self.fast_rise_k * fast_left - slow_k * slow_left
-        return rise_k
-
-    def burst_headroom_k(self) -> Values:
-        """What a long prompt would leave."""
-        return self.headroom_k - self.burst_rise_k(LONG_PROMPT_S)
+    sustained_c: Floats
+    headroom_k: Floats  # from the sustained temperature to throttling
+    burst_headroom_k: Floats  # what a long prompt would leave of that
 
 
-def forecast(heat: HeatColumns, settings: PlacementSettings) -> Forecast[Floats]:
+def forecast(heat: HeatColumns, settings: PlacementSettings) -> Forecast:
     """A GPU is unknown if it has no temperature, a stale one, or clocks that are stuck low."""
     resistance, fast_resistance, fast_tau_s, slow_tau_s = heat.model_terms.T
     extra_w = np.maximum(heat.peak_power_w - heat.recent_power_w, 0.0)
@@ -58,12 +37,9 @@ def forecast(heat: HeatColumns, settings: PlacementSettings) -> Forecast[Floats]
     sustained_c = np.minimum(sustained_c, latest_c + DEEPEST_LULL_K)
     limit_c = np.where(heat.throttle_c > 0, heat.throttle_c, settings.throttle_c)
     other_k = np.fmin(heat.other_headroom_k, np.where(heat.throttling, 0.0, np.inf))
-    return Forecast(
-        sustained_c,
-        np.minimum(limit_c - sustained_c, other_k),
-        full_rise_k,
-        np.where(fitted, fast_resistance * extra_w, 0.0),
-        np.where(fitted, fast_tau_s, UNFITTED_TAU_S),
-        np.where(fitted, slow_tau_s, UNFITTED_TAU_S),
-        np.where(fitted, np.minimum(resistance * heat.peak_power_w / FULL_LEVERAGE_K, 1.0), 1.0),
-    )
+    headroom_k = np.minimum(limit_c - sustained_c, other_k)
+    fast_k = np.where(fitted, fast_resistance * extra_w, 0.0)
+    slow_tau_s = np.where(fitted, slow_tau_s, UNFITTED_TAU_S)
+    burst_k = -fast_k * np.expm1(-LONG_PROMPT_S / filled(fast_tau_s, UNFITTED_TAU_S))
+    burst_k -= (full_rise_k - fast_k) * np.expm1(-LONG_PROMPT_S / slow_tau_s)
+    return Forecast(sustained_c, headroom_k, headroom_k - burst_k)

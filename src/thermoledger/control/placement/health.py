@@ -3,26 +3,29 @@
 No verdict here interrupts a request that is running.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
+
+from thermoledger.control.placement.ejection import Record
 
 Probe = Literal["ok", "refused", "error", "timeout"]
 
 TIMEOUTS_WHILE_IDLE = 2
-FAILED_REQUESTS = 5
 
 
 @dataclass(slots=True)
 class Health:
+    record: Record = field(default_factory=Record)
     progressed: bool = False  # It has sent part of a reply since the last `watch`.
     silent_s: float = 0.0  # How long it has had work and sent nothing.
     _stalled: bool = False
     _failure: str | None = None
     _timeouts: int = 0
-    _failed_requests: int = 0
 
     @property
     def problem(self) -> str | None:
+        if self.record.ejected:
+            return "its requests fail, and its peers' do not"
         return self._failure or ("it has work but sends nothing" if self._stalled else None)
 
     def probed(self, result: Probe, *, busy: bool) -> None:
@@ -39,12 +42,6 @@ class Health:
 
     def unreachable(self) -> None:
         self._failure = "it cannot be reached"
-
-    def answered(self, *, well: bool) -> None:
-        """A backend that fails at once is the least loaded of all, and would draw every request."""
-        self._failed_requests = 0 if well else self._failed_requests + 1
-        if self._failed_requests >= FAILED_REQUESTS:
-            self._failure = "its requests keep failing"
 
     def watch(self, elapsed_s: float, stall_s: float, *, busy: bool) -> None:
         """A deadlocked engine passes its health check. Once idle, it gets a request as a trial."""

@@ -29,6 +29,7 @@ class DeviceHeat(msgspec.Struct, kw_only=True, gc=False):
     temperature_c: float | None = None  # the die's latest, or the board's where there is no die
     recent_c: float | None = None  # its mean over half a minute, or over ten readings
     rising_k_per_min: float | None = None
+    power_w: float | None = None
     recent_power_w: float | None = None
     peak_power_w: float | None = None  # what it draws in a burst
     throttle_c: float | None = None
@@ -41,6 +42,7 @@ class DeviceHeat(msgspec.Struct, kw_only=True, gc=False):
     resistances_k_per_w: tuple[float, ...] = ()  # the fitted model's poles
     time_constants_s: tuple[float, ...] = ()
     share: float = 1.0  # of its usual load that a cooldown allows; 0 is no new requests
+    clock_share: float | None = None  # of its full clock, where its guard says that it is capped
 
 
 class Ranking(msgspec.Struct):
@@ -99,6 +101,7 @@ class HeatColumns:
     temperature_c: Floats
     recent_c: Floats
     rising_k_per_min: Floats
+    power_w: Floats
     recent_power_w: Floats
     peak_power_w: Floats
     throttle_c: Floats
@@ -107,6 +110,7 @@ class HeatColumns:
     budget_used: Floats
     inlet_c: Floats
     share: Floats
+    clock_share: Floats
     throttling: Flags
     stuck_slow: Flags
     models: Sequence[Model]
@@ -154,6 +158,8 @@ class HeatColumns:
                 budget_used=own[9],
                 inlet_c=own[10],
                 share=own[11],
+                clock_share=own[12],
+                power_w=own[13],
                 throttling=throttling,
                 stuck_slow=stuck_slow,
                 resistances_k_per_w=models[row][0],
@@ -187,4 +193,6 @@ _NUMBERS = (
     "budget_used",
     "inlet_c",
     "share",
+    "clock_share",
+    "power_w",
 )

@@ -3,16 +3,13 @@
 import math
 from dataclasses import dataclass
 
-from thermoledger.control.placement.forecast import Forecast
 from thermoledger.control.placement.settings import Priority
 
 FIRST_GUESS_TOKENS_PER_S = 5000.0
 MIN_TOKENS_TO_TIME = 512  # a shorter prompt's time to first token is mostly overhead
 LEARNING_RATE = 0.02
-DUTY_TAU_S = 4.0
-MAX_DUTY = 2.0
-MAX_SLOWDOWN = 3.0  # a first token that is later than this was queueing, not prefilling
-HIGH_PRIORITY_AGE = 2.5  # a stall of such a request counts this many times
+MAX_SLOWDOWN = 3.0  # a first token that is later than this was held up by something else
+HIGH_PRIORITY_WEIGHT = 2.5  # a delay to such a request counts this many times
 # A drained backend still serves when no other can, so its share is tiny rather than 0.
 LAST_RESORT_SHARE = 1e-6
 
@@ -40,63 +37,91 @@ class Backend:
     order: float = 0.0  # its cost before the request is known; the shortlist sorts on this
     load_order: float = 0.0  # the same by load alone
     low_priority_limit: float = math.inf
+    # From its GPUs.
     share: float = 1.0
-    forecast: Forecast[float] | None = None
+    speed: float = 1.0  # what a clock cap is thought to leave of it
+    headroom_k: float | None = None
     debt_minutes: float | None = None
-    heat_cost: float = 0.0
-    history_cost: float = 0.0
-    prefill_s_per_token: float = 1 / FIRST_GUESS_TOKENS_PER_S
+    heat_cost: float = 0.0  # a request is priced higher here by this share
+    risk_cost: float = 0.0  # and one of high priority by this much more
+    # From its traffic.
+    prefill_s_per_token: float = 1 / FIRST_GUESS_TOKENS_PER_S  # at full speed
     prefill_until_s: float = -math.inf  # when the prompts sent so far should all have been read
-    waiting_streams: int = 0  # that have had no first token
-    duty: float = 0.0  # the share of the last seconds that went to prefill, as of `duty_at_s`
-    duty_at_s: float = -math.inf
-    _waiting_tokens: int = 0
+    waiting_tokens: int = 0  # in prompts that have had no first token
+    waiting_streams: int = 0
+    most_running: float = math.inf  # the largest batch that it has been seen to run
+    _last_first_token_s: float = -math.inf
     _timed_tokens: float = 0.0
     _timed_s: float = 0.0
-    _age_weight: float = 0.0
-    _weighted_start_s: float = 0.0
+    # Weighted sums of 1, the start time and its square over the running requests.
+    _epoch_s: float = 0.0
+    _weights: float = 0.0
+    _starts: float = 0.0
+    _squares: float = 0.0
 
     def add(self, request: Request, new_tokens: int, now_s: float) -> "Ticket":
-        weight = HIGH_PRIORITY_AGE if request.priority == "high" else 1.0
-        idle = self.prefill_until_s <= now_s
+        weight = HIGH_PRIORITY_WEIGHT if request.priority == "high" else 1.0
         self.outstanding += 1
-        self._age_weight += weight
-        self._weighted_start_s += weight * now_s
+        # Times count from the newest start, which keeps the sums small and exact enough.
+        self._squares = self.squared_ages(now_s)
+        self._starts -= self._weights * (now_s - self._epoch_s)
+        self._weights += weight
+        self._epoch_s = now_s
         self.waiting_streams += request.streams
-        self._waiting_tokens += new_tokens
-        prefill_s = new_tokens * self.prefill_s_per_token
-        self.prefill_until_s = (now_s if idle else self.prefill_until_s) + prefill_s
-        duty = self.duty * math.exp((self.duty_at_s - now_s) / DUTY_TAU_S) + prefill_s / DUTY_TAU_S
-        self.duty = duty if duty < MAX_DUTY else MAX_DUTY
-        self.duty_at_s = now_s
-        return Ticket(self, now_s, new_tokens, weight, request.streams, idle)
+        self.waiting_tokens += new_tokens
+        from_s = self.prefill_until_s if self.prefill_until_s > now_s else now_s
+        self.prefill_until_s = from_s + new_tokens * self.prefill_s_per_token / self.speed
+        return Ticket(self, now_s, new_tokens, weight, request.streams)
 
     def end_prefill(self, ticket: "Ticket", now_s: float) -> None:
         ticket.waiting = False
         self.waiting_streams -= ticket.streams
-        self._waiting_tokens -= ticket.new_tokens
-        latest_s = now_s + self._waiting_tokens * self.prefill_s_per_token
-        if latest_s < self.prefill_until_s:
+        self.waiting_tokens -= ticket.new_tokens
+        latest_s = now_s + self.waiting_tokens * self.prefill_s_per_token / self.speed
+        # With only streams waiting, the queue is known and not just estimated.
+        if latest_s < self.prefill_until_s or (ticket.streams and self.waiting_streams):
             self.prefill_until_s = latest_s
 
     def remove(self, ticket: "Ticket") -> None:
         ticket.finished = True
         self.outstanding -= 1
-        self._age_weight -= ticket.age_weight
-        self._weighted_start_s -= ticket.age_weight * ticket.started_s
+        start_s = ticket.started_s - self._epoch_s
+        self._weights -= ticket.weight
+        self._starts -= ticket.weight * start_s
+        self._squares -= ticket.weight * start_s * start_s
         if not self.outstanding:  # so that rounding errors do not build up
-            self._weighted_start_s = 0.0
+            self._starts = self._squares = 0.0
 
-    def learn_prefill(self, tokens: int, took_s: float) -> None:
-        if tokens >= MIN_TOKENS_TO_TIME and took_s > 0:
-            took_s = min(took_s, MAX_SLOWDOWN * tokens * self.prefill_s_per_token)
+    def learn_prefill(self, ticket: "Ticket", now_s: float) -> None:
+        """An engine reads prompts in turn, so this one's began when the last one's ended."""
+        began_s, tokens = self._last_first_token_s, ticket.new_tokens
+        took_s = (
+            now_s - (began_s if began_s > ticket.started_s else ticket.started_s)
+        ) * self.speed
+        self._last_first_token_s = now_s
+        running = self.outstanding - self.waiting_streams + 1
+        if running > self.most_running or self.most_running == math.inf:
+            self.most_running = running
+        if tokens >= MIN_TOKENS_TO_TIME and (took_s > 0 or self._timed_s):
+            most_s = MAX_SLOWDOWN * tokens * self.prefill_s_per_token
             self._timed_tokens += LEARNING_RATE * (tokens - self._timed_tokens)
-            self._timed_s += LEARNING_RATE * (took_s - self._timed_s)
+            self._timed_s += LEARNING_RATE * (
+                (took_s if took_s < most_s else most_s) - self._timed_s
+            )
             self.prefill_s_per_token = self._timed_s / self._timed_tokens
 
-    def total_age_s(self, now_s: float) -> float:
-        """How long its requests have run, summed. Those of high priority count for more."""
-        return self._age_weight * now_s - self._weighted_start_s
+    def wait_s(self, turnover_s: float, now_s: float) -> float:
+        """How long a new prompt would wait: for those before it, or for a place in the batch."""
+        wait_s = self.prefill_until_s - now_s
+        if wait_s < 0:  # an overdue first token means that the engine is full or stalled
+            wait_s = -wait_s if self.waiting_streams else 0.0
+        place_s = (self.outstanding + 1 - self.most_running) * turnover_s
+        return place_s if place_s > wait_s else wait_s
+
+    def squared_ages(self, now_s: float) -> float:
+        """Summed over its requests. Those of high priority count for more."""
+        since_s = now_s - self._epoch_s
+        return (self._weights * since_s - 2 * self._starts) * since_s + self._squares
 
 
 @dataclass(slots=True)
@@ -106,8 +131,7 @@ class Ticket:
     backend: Backend
     started_s: float
     new_tokens: int  # of its prompt that the backend has not seen before
-    age_weight: float
+    weight: float
     streams: bool
-    had_no_queue: bool
     waiting: bool = True
     finished: bool = False

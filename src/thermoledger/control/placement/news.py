@@ -20,6 +20,8 @@ def heat_of_reading(device: Device, values: Mapping[str, float], age_s: float) -
     if (sensor := main_sensor(values)) and sensor in CHIP_SENSORS:
         heat.temperature_c, heat.throttle_c = values[sensor], throttle_c(sensor, device.limits)
     heat.throttling = bool(values.get(channels.THERMAL_THROTTLE))
+    if top_mhz := device.limits.max_clock_mhz:
+        heat.clock_share = values.get(channels.CLOCK_CAP_MHZ, top_mhz) / top_mhz
     return heat
 
 
@@ -29,6 +31,8 @@ def aged(heat: DeviceHeat, by_s: float) -> DeviceHeat:
 
 def with_news(known: DeviceHeat, news: DeviceHeat) -> DeviceHeat:
     """The history that is known, with whichever temperature is newer."""
+    if news.clock_share is not None:
+        known = replace(known, clock_share=news.clock_share)
     if news.temperature_c is None or news.age_s is None:
         return known
     if known.temperature_c is not None and known.age_s is not None and known.age_s <= news.age_s:

@@ -4,17 +4,17 @@ import math
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
-from thermoledger.control.placement import cost
 from thermoledger.control.placement.affinity import PrefixIndex, cached_tokens
 from thermoledger.control.placement.decision import Decision, chosen
+from thermoledger.control.placement.delay import least_delay
 from thermoledger.control.placement.heat import DeviceHeat
 from thermoledger.control.placement.load import (
     LAST_RESORT_SHARE,
-    LEARNING_RATE,
     Backend,
     Request,
     Ticket,
 )
+from thermoledger.control.placement.pace import Pace
 from thermoledger.control.placement.settings import PlacementSettings
 from thermoledger.control.placement.standing import price_backends
 
@@ -24,8 +24,6 @@ __all__ = ["Backend", "Decision", "DeviceHeat", "PlacementSettings", "Placer", "
 PRICE_ALL_UP_TO = 16
 SHORTLIST = 6
 LOW_PRIORITY_ROOM = 0.75  # of a backend's limit
-FIRST_GUESS_REQUEST_S = 10.0
-SHORTEST_REQUEST_S = 1e-3
 TIE_BREAK = 1e-13  # per turn: among equals, the one that has waited longest goes first
 
 _by_order = attrgetter("order")
@@ -36,16 +34,17 @@ class Placer:
     """Call `choose`, then `begin`, `first_token` if it is seen, and `finish` on every exit."""
 
     def __init__(self, settings: PlacementSettings | None = None) -> None:
-        self._settings = settings or PlacementSettings()
+        self._pace = Pace()
+        self.configure(settings or PlacementSettings())
         self._backends: list[Backend] = []
         self._heat: dict[str, tuple[DeviceHeat, float]] = {}
         self._prefixes = PrefixIndex()
         self._turn = 0
-        self._typical_s = FIRST_GUESS_REQUEST_S
-        self._reassess_at_s = -math.inf
+        self._busy = 0.0  # as the last choice found the pool
 
     def configure(self, settings: PlacementSettings) -> None:
         self._settings = settings
+        self._pace.heat_weight = settings.heat_weight
         self._reassess_at_s = -math.inf
 
     def add_backend(self, name: str, device_ids: Iterable[str] = ()) -> Backend:
@@ -66,7 +65,7 @@ class Placer:
         """The most requests that it may have at once. 0 closes it, and None lifts the limit."""
         backend.limit = math.inf if limit is None else limit
         backend.low_priority_limit = LOW_PRIORITY_ROOM * backend.limit
-        _reorder(backend)
+        self._reorder(backend)
 
     def observe(self, devices: Iterable[DeviceHeat], now_s: float) -> None:
         """Take in news of some devices. What is not renewed goes stale by itself."""
@@ -102,15 +101,15 @@ class Placer:
             seen = self._prefixes.record(request.prefixes, backend.bit)
             new_tokens = new_tokens - seen if new_tokens > seen else 0
         ticket = backend.add(request, new_tokens, now_s)
+        self._pace.placed(backend.outstanding, self._busy)
         self._turn = backend.turn = self._turn + 1
-        _reorder(backend)
+        self._reorder(backend)
         return ticket
 
     def first_token(self, ticket: Ticket, now_s: float) -> None:
         """The first piece of a streamed answer has come. Leave it out for a whole answer."""
         if ticket.waiting:
-            if ticket.had_no_queue:
-                ticket.backend.learn_prefill(ticket.new_tokens, now_s - ticket.started_s)
+            ticket.backend.learn_prefill(ticket, now_s)
             ticket.backend.end_prefill(ticket, now_s)
 
     def finish(self, ticket: Ticket, now_s: float) -> None:
@@ -121,41 +120,24 @@ class Placer:
         if ticket.waiting:
             backend.end_prefill(ticket, now_s)
         backend.remove(ticket)
-        took_s = now_s - ticket.started_s + SHORTEST_REQUEST_S
-        self._typical_s += LEARNING_RATE * (took_s - self._typical_s)
-        _reorder(backend)
+        self._pace.finished(now_s - ticket.started_s)
+        self._reorder(backend)
 
     def _thermal(self, candidates: Sequence[Backend], request: Request, now_s: float) -> Decision:
-        settings, typical_s, tokens = self._settings, self._typical_s, request.prompt_tokens
+        settings = self._settings
         use_cache = request.prefixes and settings.affinity_weight
         matches = self._prefixes.matches(request.prefixes) if use_cache else []
-        holders, most_cached = matches[0] if matches else (0, 0)
-        high, weight = request.priority == "high", settings.heat_weight
-        best, best_cost, best_cached = None, math.inf, 0
-        for backend in self._shortlist(candidates, holders):
-            price = backend.order
-            if price >= best_cost:  # surcharges only add, so none of the rest can win
-                break
-            cached, extra = most_cached, 0.0
-            if holders and not backend.bit & holders:
-                cached = cached_tokens(matches, backend.bit)
-                miss = cost.miss_cost(most_cached - cached, tokens, backend, typical_s)
-                extra = settings.affinity_weight * miss
-            new_tokens = tokens - cached if tokens > cached else 0
-            extra += cost.surcharge(backend, new_tokens, high, now_s, typical_s, weight)
-            if high:  # a few requests more or fewer count for less than safety does
-                price *= 1 + cost.HIGH_PRIORITY_ROOM / (backend.outstanding + 1)
-            price *= 1 + extra
-            if price < best_cost:
-                best, best_cost, best_cached = backend, price, cached
+        shortlist = self._shortlist(candidates, matches[0][0] if matches else 0)
+        best, self._busy = least_delay(shortlist, request, matches, self._pace, settings, now_s)
         if best is None:
             return Decision(None, "no_room")
-        return chosen(best, _thermal_code(best, high, best_cached), best_cached)
+        cached = cached_tokens(matches, best.bit)
+        return chosen(best, _thermal_code(best, request.priority == "high", cached), cached)
 
-    def _shortlist(self, candidates: Sequence[Backend], holders: int) -> list[Backend]:
-        """The cheapest first, and the cheapest of those that hold the longest cached prefix."""
+    def _shortlist(self, candidates: Sequence[Backend], holders: int) -> Sequence[Backend]:
+        """The first few by load and heat, and the first that holds the longest cached prefix."""
         if len(candidates) <= PRICE_ALL_UP_TO:
-            return sorted(candidates, key=_by_order)
+            return candidates
         ordered = self._backends
         ordered.sort(key=_by_order)  # it is nearly sorted from the last time, which is quick
         if len(candidates) < len(ordered):
@@ -171,17 +153,17 @@ class Placer:
         settings, backends = self._settings, self._backends
         self._reassess_at_s = now_s + settings.stale_after_s / 10
         if backends:
-            price_backends(backends, self._heat, settings, now_s)
+            movable = self._pace.movable(self._pace.usual_busy)
+            self._pace.moved = price_backends(backends, self._heat, settings, movable, now_s)
         for backend in backends:
-            _reorder(backend)
+            self._reorder(backend)
 
-
-def _reorder(backend: Backend) -> None:
-    if backend.outstanding >= backend.limit:
-        backend.order = backend.load_order = math.inf
-    else:
-        backend.load_order = backend.outstanding + 1 + backend.turn * TIE_BREAK
-        backend.order = backend.load_order * (1 + backend.heat_cost) / backend.share
+    def _reorder(self, backend: Backend) -> None:
+        if backend.outstanding >= backend.limit:
+            backend.order = backend.load_order = math.inf
+        else:
+            load = backend.load_order = backend.outstanding + 1 + backend.turn * TIE_BREAK
+            backend.order = load * (1 + self._pace.fade * backend.heat_cost) / backend.share
 
 
 def _literal(policy: str, candidates: Sequence[Backend]) -> Decision:
@@ -193,6 +175,8 @@ def _literal(policy: str, candidates: Sequence[Backend]) -> Decision:
         return Decision(None, "no_room")
     # These two have no notion of a share, so they heed only a cooldown with no new requests.
     roomy = [each for each in roomy if each.share > LAST_RESORT_SHARE] or roomy
+    if policy == "least-queued":
+        return chosen(min(roomy, key=attrgetter("waiting_tokens", "load_order")), "least_queued")
     if policy == "round-robin":
         return chosen(min(roomy, key=attrgetter("turn")), "round_robin")
     return chosen(min(roomy, key=_debt_then_load), "lowest_debt")
@@ -207,6 +191,6 @@ def _thermal_code(backend: Backend, high: bool, cached: int) -> str:
         return "last_resort"
     if cached:
         return "prefix_cached"
-    if backend.forecast is None:
+    if backend.headroom_k is None:
         return "load_only"
     return "safest" if high else "load_and_heat"

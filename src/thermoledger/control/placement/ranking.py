@@ -22,6 +22,10 @@ TIERS = {
     "stale": 5,
     "unknown": 6,
 }
+# The ledger does not know the load, so its weights move a fixed share of it, or one GPU's.
+MOVABLE = 0.135
+# The price of a burst that would come within this margin of throttling.
+RISK_MARGIN_K, RISK_COST_PER_K, MAX_RISK_COST = 3.0, 0.3, 6.0
 # Below this a temperature only breaks ties: wear is a third of what it is at 75 °C.
 CAREFREE_C = 60.0
 HEAT_COST_PER_K = 0.04
@@ -39,10 +43,12 @@ class Assessment:
         self._settings = settings
         self._forecast = known = forecast(heat, settings)
         self._history = cost.history_cost(heat)
-        sustained_c, burst_headroom_k = known.sustained_c, known.burst_headroom_k()
-        free_below_c = cost.free_below_c(sustained_c, known.leverage, settings.heat_weight)
-        standing = cost.standing_cost(sustained_c, known.leverage, self._history, free_below_c)
-        standing += filled(cost.risk_cost(cost.RISK_MARGIN_K - burst_headroom_k), 0.0)
+        sustained_c, burst_headroom_k = known.sustained_c, known.burst_headroom_k
+        movable = max(MOVABLE * settings.heat_weight, 1 / max(1, len(heat)))
+        free_below_c = cost.free_below_c(sustained_c, settings.heat_weight, movable)
+        standing = filled(cost.heat_cost(sustained_c, free_below_c), cost.UNKNOWN_COST)
+        risk = np.fmax(RISK_COST_PER_K * (RISK_MARGIN_K - burst_headroom_k), 0.0)
+        standing += cost.HISTORY_COST * self._history + np.minimum(risk, MAX_RISK_COST)
         self.weight = heat.share / (1 + settings.heat_weight * standing)
         first_that_holds = {
             "stuck_slow": heat.stuck_slow,
@@ -50,7 +56,7 @@ class Assessment:
             "stale": np.isnan(sustained_c),
             "throttling": heat.throttling,
             "cooling": heat.share < 1,
-            "near_throttle": burst_headroom_k < cost.RISK_MARGIN_K,
+            "near_throttle": burst_headroom_k < RISK_MARGIN_K,
             "warm": sustained_c > max(free_below_c, CAREFREE_C),
         }
         codes = [_CODES.index(code) for code in first_that_holds]

@@ -28,6 +28,7 @@ class HeatTracker:
         self._forgotten: Set[int] = frozenset()
         self._rows = np.empty(0, dtype=np.intp)  # of the GPUs, among the fleet's devices
         self._names = Roster.of(())
+        self._top_mhz = np.empty(0)
         self._limits_c = np.empty((len(SENSORS), 0))
         self._diagnosis: Mapping[str, DeviceDiagnosis] | None = None
         self._diagnosed: list[DeviceDiagnosis | None] = []
@@ -48,7 +49,8 @@ class HeatTracker:
         sensors_c = np.array([present(sensor) for sensor in SENSORS])
         main = np.isnan(sensors_c[: len(CHIP_SENSORS)]).argmin(axis=0), np.arange(len(rows))
         latest_c, seen_s = sensors_c[main], fleet.last_seen_s[rows]
-        trends.add(seen_s, latest_c, present(channels.POWER_W), fleet.resolution_s[rows])
+        power_w = present(channels.POWER_W)
+        trends.add(seen_s, latest_c, power_w, fleet.resolution_s[rows])
         headrooms_k = self._limits_c - sensors_c
         headrooms_k[main] = np.nan
 
@@ -69,6 +71,7 @@ class HeatTracker:
             temperature_c=latest_c,
             recent_c=if_read(trends.recent_c),
             rising_k_per_min=if_read(trends.rising_k_per_min),
+            power_w=power_w,
             recent_power_w=if_read(trends.recent_power_w),
             peak_power_w=if_read(trends.peak_power_w),
             throttle_c=if_read(self._limits_c[main]),
@@ -76,6 +79,7 @@ class HeatTracker:
             debt_minutes=fleet.debt_minutes[rows],
             budget_used=budget_used,
             inlet_c=filled(if_read(present(channels.INLET)), fitted_inlet_c),
+            clock_share=present(channels.CLOCK_CAP_MHZ) / self._top_mhz,
             share=np.ones(len(rows)),
             throttling=if_read(present(channels.THERMAL_THROTTLE)) > 0,
             stuck_slow=stuck_slow > 0,
@@ -90,6 +94,7 @@ class HeatTracker:
         self._forgotten = frozenset(forgotten)
         earlier, self._names = self._names, Roster.of(gpus)
         self._trends.carry(self._names, earlier)
+        self._top_mhz = np.array([gpu.limits.max_clock_mhz or None for gpu in gpus], dtype=float)
         kinds = {gpu.limits for gpu in gpus}  # a fleet has few
         limits_c = {kind: [throttle_c(sensor, kind) for sensor in SENSORS] for kind in kinds}
         table = np.array([limits_c[gpu.limits] for gpu in gpus], dtype=float)

@@ -118,6 +118,7 @@ class Hardware:
         purposes = {
             "govern the clock (`ceiling_c`, --ceiling)": self._settings.governed_ceiling_c,
             "cap the clock (`max_clock_mhz`, --max-clock)": self._settings.max_clock_mhz,
+            "hold the ledger's `ceilings`": self._settings.ceilings,
         }
         return " or ".join(text for text, value in purposes.items() if value) or "prepare `actions`"
 
@@ -126,7 +127,7 @@ class Hardware:
 
     def _find(self, *, on_gpus: bool) -> _Found:
         settings, found = self._settings, _Found()
-        if on_gpus and (settings.governed_ceiling_c or settings.max_clock_mhz):
+        if on_gpus and settings.caps_clock:
             for uuid in select_gpus():
                 control = Control(CLOCK, uuid, settings.baseline_clock_mhz)
                 found.controls.append((control, None))

@@ -23,6 +23,9 @@ def describe(settings: GuardSettings) -> list[str]:
         lines.append(f"Stops and starts with its group: {', '.join(map(redact, settings.peers))}.")
         if not settings.listen:
             lines.append("Its peers cannot see this box until it has --listen.")
+    if hold := settings.ceilings:
+        what = f"holding them, at {hold.min_clock_mhz} MHz or more"
+        lines.append(f"Following the ledger's ceilings: {'a dry run' if hold.dry_run else what}.")
     if not settings.armed:
         return [*lines, "Not armed: no action is set, so the guard only says what it would do."]
     lines.append("Armed:")
@@ -55,7 +58,7 @@ def would_do(settings: GuardSettings, rung: Rung) -> str:
 def _lifts_clock_lock(settings: GuardSettings) -> bool:
     caps = any(isinstance(action, CapClock) for action in settings.actions)
     has_own = settings.max_clock_mhz or settings.baseline_clock_mhz
-    return bool(caps or settings.governed_ceiling_c) and not has_own
+    return bool(caps or settings.caps_clock) and not has_own
 
 
 def _action_names(settings: GuardSettings, rung: str) -> list[str]:

@@ -59,6 +59,7 @@ class Backend:
         # None until it has answered. Empty if it will not say, and then it is offered every model.
         self.listed_models: dict[str, dict[str, Any]] | None = None
         self.guard = GuardLimit()
+        self.lost_hot = False
         self.warned_unwatched = False
         self.pool = Pool(link.endpoint, link.tls, outbox)
         self.relink(link)

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence, Set
 
 from thermoledger.control.placement.limit import worst_state
 from thermoledger.control.placement.placer import Placer
@@ -11,6 +11,7 @@ from thermoledger.model.names import Names
 from thermoledger.model.text import printable
 from thermoledger.router.backends.backend import Backend, link_to
 from thermoledger.router.backends.catalogue import Catalogue
+from thermoledger.router.proxy.refusals import Refusal
 from thermoledger.router.settings import BackendSettings
 from thermoledger.router.wire.outbox import Outbox
 
@@ -83,8 +84,35 @@ class Fleet:
             self._announce(backend, "backend_up", "is back in rotation.")
         self.changed()
 
+    def strike(self, backend: Backend, model: str | None) -> None:
+        """Count a failure that was not the client's. It is ejected only beside a sound peer."""
+        record = backend.health.record
+        record.strike()
+        if record.is_out_of_strikes and self.sound_peers(backend, model):
+            record.eject(time.monotonic())
+            self.review_health(backend)
+
+    def sound_peers(self, backend: Backend, model: str | None) -> list[Backend]:
+        """Those that serve the model, are open, and are not themselves due to be ejected."""
+        try:
+            group = self.catalogue.group(model)
+        except Refusal:  # the model has gone since the request was placed
+            return []
+        peers = (self.backends[each.name] for each in group.healthy if each.limit)
+        return [p for p in peers if p is not backend and not p.health.record.is_out_of_strikes]
+
+    def note_lost_hot(self, ids: Set[str]) -> None:
+        for backend in list(self.backends.values()):
+            lost = not ids.isdisjoint(backend.placed.device_ids)
+            if lost and not backend.lost_hot:
+                what = "is a last resort: its GPU was too hot, and is now unknown."
+                self._announce(backend, "lost_hot", what)
+            elif backend.lost_hot and not lost:
+                self._announce(backend, "lost_hot_ended", "is no longer a last resort.")
+            backend.lost_hot = lost
+
     def obey_guards(self, states: Mapping[str, str]) -> None:
-        """`states` has each device whose armed guard is at warning or critical."""
+        """`states` has each device that a fresh, armed guard watches."""
         for backend in list(self.backends.values()):
             state = worst_state(map(states.get, backend.placed.device_ids))
             if state == backend.guard.state:

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from thermoledger.control.placement.health import Probe
+from thermoledger.control.placement.load import LAST_RESORT_SHARE
 from thermoledger.net.access import Access
 from thermoledger.net.fetch import Fetcher
 from thermoledger.net.policy import HttpError
@@ -62,9 +63,19 @@ class Prober:
                 return error.status, b""
             raise
 
+    def _probe_path(self) -> str:
+        """SGLang's `/health` generates a token, so an idle backend may be spared it."""
+        backend, models = self._backend, (self._backend.listed_models or {}).values()
+        placed = backend.placed
+        rests = backend.limit == 0 or placed.share <= LAST_RESORT_SHARE
+        is_sglang = any(model.get("owned_by") == "sglang" for model in models)
+        # Only `/health` can clear a backend that it has failed.
+        quiet = (rests or (is_sglang and backend.healthy)) and not placed.outstanding
+        return "/v1/models" if quiet else "/health"
+
     async def _probe(self, timeout_s: float) -> Probe:
         try:
-            status, _ = await self._get("/health", timeout_s)
+            status, _ = await self._get(self._probe_path(), timeout_s)
         except HttpError as error:
             if error.kind == "tls" and self._backend.healthy:
                 log.warning("%s. For a private CA, set ca_file.", error)

@@ -10,6 +10,7 @@ from thermoledger.router.backends.backend import Backend
 from thermoledger.router.backends.upstream import Ending, Upstream
 from thermoledger.router.proxy.client import Client
 from thermoledger.router.proxy.dispatch import Dispatcher
+from thermoledger.router.proxy.error_events import Fault, fault_in
 from thermoledger.router.proxy.payload import describe
 from thermoledger.router.proxy.refusals import Refusal, error_event
 from thermoledger.router.telemetry.meters import MIN_TOKENS, OPENING_EVENTS, output_tokens
@@ -17,6 +18,7 @@ from thermoledger.router.wire.request_reader import CREDENTIALS, Request
 from thermoledger.router.wire.response_reader import BadResponse, ResponseReader
 
 LAST_CHUNK = b"0\r\n\r\n"
+LARGE_BODY_BYTES = 256 * 1024
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +47,8 @@ class Exchange:
         self._timed = True
         self._events = 0
         self._last_piece = b""
+        self._fault: Fault | None = None  # that an error event in the stream told of
+        self._doubted: Backend | None = None  # whose bad answer was withheld
 
     def send(self, backend: Backend, ticket: placement.Ticket, reason: bytes, model: str) -> None:
         self._backend, self._ticket, self._reason = backend, ticket, reason
@@ -104,22 +108,25 @@ class Exchange:
             for name in CREDENTIALS:
                 if name in request.noted:
                     lines += b"%b: %b\r\n" % (name, request.noted[name])
-        message = b"%b %b%b HTTP/1.1\r\n%b%bContent-Length: %d\r\n\r\n%b" % (
+        head = b"%b %b%b HTTP/1.1\r\n%b%bContent-Length: %d\r\n\r\n" % (
             request.method,
             backend.path,
             request.target,
             backend.request_lines,
             lines,
             self._body_bytes,
-            request.body,
         )
         self._upstream, upstream.listener = upstream, self
-        backend.pool.outbox.put(upstream.transport, message)
+        if self._body_bytes <= LARGE_BODY_BYTES:
+            backend.pool.outbox.put(upstream.transport, head + request.body)
+        elif not upstream.transport.is_closing():
+            # The transport keeps a view of the body, where joining would keep a second copy.
+            upstream.transport.writelines((head, request.body))
         if self._client.paused:
             self.set_paused(True)
 
     def on_reply_bytes(self, reader: ResponseReader, data: bytes) -> None:
-        if self._steady and reader.is_one_chunk(data):
+        if self._steady and reader.is_one_chunk(data) and b"error" not in data:
             # Nearly every token comes this way, already framed as the client needs it.
             self._events += data.count(b"data:")
             self._backend.health.progressed = True
@@ -133,14 +140,22 @@ class Exchange:
         except BadResponse as error:
             self._fail(f"sent a malformed reply ({error})")
             return
-        head = b"" if self._begun or not reader.head else self._begin_reply(reader)
+        if b"error" in piece and _is_stream(reader):
+            self._fault = self._fault or fault_in(piece)
+        head = b""
+        if reader.head and not self._begun:
+            record = self._backend.health.record
+            in_doubt = reader.status >= 400 or self._fault or record.is_suspect
+            if in_doubt and self._withhold(reader, piece):
+                return
+            head = self._begin_reply(reader)
         if piece:
             self._backend.health.progressed = True
             self._last_piece = piece
             if self._streamed:
                 opening = self._events < OPENING_EVENTS
                 self._events += piece.count(b"data:")
-                if opening and self._events:
+                if opening and self._events and not self._fault:
                     self._note_opening_event()
                 self._steady = self._chunked and not opening and piece.endswith(b"\n\n")
             if self._chunked:
@@ -151,12 +166,34 @@ class Exchange:
             client = self._client
             client.outbox.send_now(client.transport, head + out)
 
+    def _withhold(self, reader: ResponseReader, piece: bytes) -> bool:
+        """True if a peer is asked instead, or if a suspect's first event is awaited."""
+        backend, fleet = self._backend, self._dispatcher.fleet
+        record = backend.health.record
+        is_bad = reader.status >= 400 or self._fault == "backend"
+        awaits_event = _is_stream(reader) and not (is_bad or piece or reader.complete)
+        if not (awaits_event or (is_bad and record.wants_second_opinion(reader.status))):
+            return False
+        peers = [p for p in fleet.sound_peers(backend, self.model) if p.placed not in self.tried]
+        if self._doubted or not peers:  # One second opinion is enough.
+            return False
+        if is_bad:
+            record.answered(well=False)
+            self._doubted, self._fault = backend, None
+            # Two failing backends must not vouch for each other.
+            suspects = tuple(peer.placed for peer in peers if peer.health.record.is_suspect)
+            if len(suspects) < len(peers):
+                self.tried += suspects
+            self._try_elsewhere()
+        return True
+
     def _begin_reply(self, reader: ResponseReader) -> bytes:
-        request, noted = self._request, reader.noted
+        request = self._request
         self._begun = True
+        if self._doubted and reader.status < 400 and not self._fault:
+            self._dispatcher.fleet.strike(self._doubted, self.model)
         self._client.release_body(request)
-        if noted.get(b"content-type", b"")[:17] == b"text/event-stream":
-            self._streamed = b"content-encoding" not in noted
+        self._streamed = _is_stream(reader)
         if not reader.has_length:
             self._chunked = request.http11
             request.keep_alive &= request.http11
@@ -193,16 +230,19 @@ class Exchange:
         client, backend, upstream = self._client, self._backend, self._upstream
         assert upstream is not None
         client.outbox.put(client.transport, out + LAST_CHUNK if self._chunked else out)
-        well = reader.status < 500
-        if reader.status == 200 and self._timed:
+        status = reader.status  # A kept connection's reader starts afresh below.
+        if status == 200 and self._timed:
             self._time_tokens()
         if reader.reusable:
             if client.paused:
                 self.set_paused(False)
             self._upstream = None
             backend.pool.give_back(upstream)
-        self._judge(well=well)
-        self._release("completed" if well else "error")
+        backend.health.record.answered(well=status < 400 and not self._fault)
+        # Judged before the release, which may place a waiting request.
+        if self._fault == "backend":
+            self._dispatcher.fleet.strike(backend, self.model)
+        self._release("error" if status >= 500 or self._fault == "backend" else "completed")
         client.finish(self._request.keep_alive)
 
     def on_upstream_closed(self, ending: Ending) -> None:
@@ -213,7 +253,7 @@ class Exchange:
         elif upstream.answered or ending in (Ending.CLOSED, Ending.BROKEN):
             self._fail("closed the connection before the end of its reply")
         elif ending is Ending.UNREAD and not upstream.reused:
-            self._backend.health.answered(well=False)
+            self._blame_backend()
             self._try_elsewhere()
         else:
             # A kept connection had gone stale, so a new one takes the request. After a reset, a
@@ -225,7 +265,7 @@ class Exchange:
         """The backend may have started on the request, so it is not sent again."""
         refusal = Refusal(502, "backend_failed", f"The backend {self._backend.name} {what}.")
         log.warning("%s", refusal)
-        self._judge(well=False)
+        self._blame_backend()
         self._release("broken")
         if not self._begun:
             refusal.headers = self._backend.reply_line
@@ -238,10 +278,9 @@ class Exchange:
         # With no last chunk, no client can take the reply for whole.
         self._client.finish(keep_alive=False)
 
-    def _judge(self, *, well: bool) -> None:
-        self._backend.health.answered(well=well)
-        if not well:
-            self._dispatcher.fleet.review_health(self._backend)
+    def _blame_backend(self) -> None:
+        self._backend.health.record.answered(well=False)
+        self._dispatcher.fleet.strike(self._backend, self.model)
 
     def _close_upstream(self) -> None:
         if self._upstream:
@@ -256,3 +295,9 @@ class Exchange:
             counts = self._backend.meters.outcomes
             counts[outcome] = counts.get(outcome, 0) + 1
             self._dispatcher.release(self._backend, ticket, time.monotonic())
+
+
+def _is_stream(reader: ResponseReader) -> bool:
+    noted = reader.noted
+    is_events = noted.get(b"content-type", b"")[:17] == b"text/event-stream"
+    return is_events and b"content-encoding" not in noted

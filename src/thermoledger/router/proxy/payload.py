@@ -62,7 +62,7 @@ def describe(request: Request) -> tuple[str | None, placement.Request]:
     return fields.model or None, placement.Request(tokens, priority, prefixes, streams)
 
 
-def _json_fields(body: bytes) -> _Fields:
+def _json_fields(body: bytes | bytearray) -> _Fields:
     try:
         try:
             return _decode(body)

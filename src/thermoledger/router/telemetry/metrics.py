@@ -49,8 +49,9 @@ def _backend_families(backends: list[Backend]) -> Iterator[Metric]:
     yield each(
         "headroom_celsius",
         "Distance to throttling, if known",
-        lambda b: b.placed.forecast.headroom_k if b.placed.forecast else None,
+        lambda b: b.placed.headroom_k,
     )
+    yield each("speed", "What a clock cap is estimated to leave of it", lambda b: b.placed.speed)
     yield each("shadow_choices_total", "Shadow mode's choices", lambda b: b.meters.shadow_choices)
     yield each(
         "shadow_agreements_total",

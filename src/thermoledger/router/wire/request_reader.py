@@ -33,7 +33,7 @@ class Request:
     noted: Mapping[bytes, bytes]  # those that the router reads; requests may share it
     http11: bool
     keep_alive: bool
-    body: bytes = b""
+    body: bytes | bytearray = b""
 
     def with_same_head(self) -> "Request":
         return Request(
@@ -210,8 +210,7 @@ class RequestReader:
         self._deliver(request)
 
     def _deliver(self, request: Request) -> None:
-        request.body = bytes(self.body)
-        self.body.clear()
+        request.body, self.body = self.body, bytearray()  # handed over, as it may be large
         self.ready.append(request)
         self.unfinished, self.target, self._head_bytes = None, b"", 0
 

@@ -10,6 +10,7 @@ from thermoledger.control.placement.settings import PlacementSettings, Priority
 from thermoledger.server.actions import cooldowns, haproxy_agent
 from thermoledger.server.context import Context
 from thermoledger.server.responses import documented_answer, json_response
+from thermoledger.server.routes import ceilings
 from thermoledger.server.state.placement_board import PlacementBoard
 
 FOLLOW_PERIOD_S = 1.0
@@ -22,6 +23,7 @@ def install(app: FastAPI, context: Context) -> None:
     board = PlacementBoard(context.fleet, settings)
     context.jobs.every(FOLLOW_PERIOD_S, "placement", board.heat)
     cooldowns.install(app, context, board)
+    ceilings.install(app, context, board)
     haproxy_agent.install(context, board)
 
     @app.get("/api/v1/placement", tags=["placement"], responses=documented_answer(Ranking))

@@ -22,7 +22,7 @@ MAGIC = b'{"thermoledger_black_box":'
 CLEAN_STOP = b'{"clean_stop":true}'
 MAX_LINE_BYTES = 1 << 20
 # The guard's own cap, kept beside the clock that it explains.
-CLOCK_CAP_MHZ = "clock_cap_mhz"
+CLOCK_CAP_MHZ = channels.CLOCK_CAP_MHZ
 
 log = logging.getLogger(__name__)
 

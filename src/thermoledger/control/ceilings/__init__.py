@@ -1,0 +1,1 @@
+"""Temperature ceilings that the ledger leases to guards."""
