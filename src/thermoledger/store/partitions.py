@@ -31,14 +31,15 @@ def rotate(connection: Connection, table: str, now_s: float, keep_s: int) -> Non
 
 
 def _add(connection: Connection, table: str, day_s: int) -> None:
-    run, name, end_s = connection.execute, f"{table}_{day_s}", day_s + DAY_S
-    run(f"LOCK TABLE {table}")
-    run(f"CREATE TABLE {name} (LIKE {table})")
-    run(
-        f"WITH moved AS (DELETE FROM {table}_other WHERE start_s >= {day_s} AND start_s < {end_s} "
-        f"RETURNING *) INSERT INTO {name} SELECT * FROM moved"
-    )
-    run(f"ALTER TABLE {table} ATTACH PARTITION {name} FOR VALUES FROM ({day_s}) TO ({end_s})")
+    """A day that already has rows stays in the default partition.
+
+    Moving a large fleet's would lock the table for minutes.
+    """
+    run, end_s = connection.execute, day_s + DAY_S
+    query = f"SELECT 1 FROM {table}_other WHERE start_s >= ? AND start_s < ? LIMIT 1"
+    if run(query, (day_s, end_s)).fetchone() is None:
+        bounds = f"FOR VALUES FROM ({day_s}) TO ({end_s})"
+        run(f"CREATE TABLE {table}_{day_s} PARTITION OF {table} {bounds}")
 
 
 def _drop(connection: Connection, table: str, day_s: int, keep_s: int) -> None:
