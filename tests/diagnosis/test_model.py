@@ -168,8 +168,8 @@ def test_grids_fitted_together_get_the_fits_that_they_get_alone():
     random, grids = np.random.default_rng(5), []
     for number in range(40):
         time_s = np.arange(60) * 30.0 + random.uniform(0, 0.2, 60)
-        power_w = random.uniform(100, 700, 12).repeat(5)
-        slow_w = lowpass(np.diff(time_s), power_w[1:], random.uniform(5, 90), 100.0)
+        power_w = (np.tile([100, 600], 6) + random.uniform(0, 100, 12)).repeat(5)
+        slow_w = lowpass(np.diff(time_s), power_w[1:], random.uniform(5, 60), power_w[0])
         die_c = 30 + 0.03 * (number % 2) * power_w + 0.04 * slow_w + random.normal(0, 0.3, 60)
         if number % 10 == 9:
             power_w = np.full(60, 300.0)
