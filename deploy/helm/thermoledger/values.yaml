@@ -18,7 +18,7 @@ marks:
   dryRun: true  # while this is true, the servers cannot change a node
   maxShare: 0.1
   debtMinutes: 60
-  findings: [missing, stuck_slow, cooling_drift, hot_peer]
+  findings: [missing, power_brake, stuck_slow, cooling_drift, hot_peer]
   holdSeconds: 600
   intervalSeconds: 30
   # Keeps the servers' right to patch nodes to their own marks. It needs Kubernetes 1.30.

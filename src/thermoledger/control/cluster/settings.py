@@ -42,7 +42,13 @@ class MarkSettings(Section, frozen=True, kw_only=True):
     dry_run: bool = True
     max_share: Share = 0.1
     debt_minutes: Annotated[float, Meta(gt=0, le=1e6)] = 60.0
-    findings: tuple[Kind, ...] = ("missing", "stuck_slow", "cooling_drift", "hot_peer")
+    findings: tuple[Kind, ...] = (
+        "missing",
+        "power_brake",
+        "stuck_slow",
+        "cooling_drift",
+        "hot_peer",
+    )
     # Longer than diagnosis takes to start, so that a restart lifts nothing.
     hold_s: Annotated[float, Meta(ge=0, le=86_400)] = 600.0
     interval_s: Period = 30.0
@@ -75,7 +81,7 @@ class KubernetesSettings(MarkSettings, frozen=True, kw_only=True):
 class SlurmSettings(MarkSettings, frozen=True, kw_only=True):
     conf: str
     scontrol: str = "scontrol"
-    findings: tuple[Kind, ...] = ("missing", "stuck_slow")
+    findings: tuple[Kind, ...] = ("missing", "power_brake", "stuck_slow")
     max_weighted_share: Share = 0.5
     drain_s: Annotated[float, Meta(ge=1, le=30 * 86_400)] = 3600.0
 

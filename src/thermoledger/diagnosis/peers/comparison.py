@@ -187,7 +187,7 @@ class _ModelGroup:
     def _pair_weight(self, row: int, matched: list[int]) -> float:
         other = next(self.operating[each] for each in matched if each != row)
         draws_less = self.operating[row].power_w[-1] <= PAIR_POWER_SHARE * other.power_w[-1]
-        return draws_less / PAIR_FACTOR
+        return 1 / PAIR_FACTOR if draws_less else 0.0
 
     def _against_slots(self, rows: list[int]) -> dict[int, float]:
         """Each device's offset within its host, less what its slot has in the others."""

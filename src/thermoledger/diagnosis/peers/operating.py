@@ -61,7 +61,7 @@ class Operating:
         return float(least_c[point]), float(self.power_w[point])
 
     def _steepest_k_per_w(self) -> Floats:
-        return (self.die_c - COLDEST_INLET_C).clip(min=0) / self.power_w.clip(min=1)
+        return np.asarray((self.die_c - COLDEST_INLET_C).clip(min=0) / self.power_w.clip(min=1))
 
 
 def operating_of(observations: Sequence[Observation]) -> Operating | None:
