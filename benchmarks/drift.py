@@ -16,6 +16,8 @@ from thermoledger.sim.ageing_trials import Trial
 
 HEALTHY_DAYS, ALL_DAYS = 14, 28
 PASTE = ("cooling_drift", "paste")
+# A simulated Spark in a warm room does reach its stated limit, which is no false alarm of drift.
+AT_LIMIT = ("overheating", "limit")
 RAMP_PER_DAY = 0.01
 UPHEAVALS = (("inlet", 5.0), ("inlet", -5.0), ("load", 0.5), ("load", -0.5))
 
@@ -26,7 +28,8 @@ def watch(fleet):
 
 
 def findings_by_day(trial, last_day):
-    return {day: trial.causes_after(day) for day in range(HEALTHY_DAYS + 1, last_day + 1)}
+    days = range(HEALTHY_DAYS + 1, last_day + 1)
+    return {d: {k: own - {AT_LIMIT} for k, own in trial.causes_after(d).items()} for d in days}
 
 
 def found_by(seen, key, expected, last_day):
