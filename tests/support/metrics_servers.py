@@ -18,12 +18,14 @@ def prometheus(folder, series=(), *flags, config=None, access=ANONYMOUS):
     program = require_program("prometheus")
     if series:
         # promtool rounds times down, so a tenth of a millisecond more keeps their last digit.
-        lines = [
+        lines = (
             f"{metric}{{{labels}}} {value} {time_s:.3f}1\n"
             for metric, labels, samples in series
             for time_s, value in samples
-        ]
-        (folder / "samples").write_text("".join(lines) + "# EOF\n")
+        )
+        with (folder / "samples").open("w") as file:
+            file.writelines(lines)
+            file.write("# EOF\n")
         backfill = ("tsdb", "create-blocks-from", "--max-block-duration=500h", "openmetrics")
         command = [require_program("promtool"), *backfill, folder / "samples", folder / "data"]
         subprocess.run(command, check=True, **QUIET)

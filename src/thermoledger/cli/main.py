@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from thermoledger.model.errors import ThermoledgerError
 
 COMMANDS = {
-    "report": "analyse logs without storing them",
+    "report": "analyse logs without storing them, or review a period",
     "import": "add logs to the ledger",
     "export": "write readings, summaries or events as CSV or Parquet",
     "status": "show the ledger, worst device first",

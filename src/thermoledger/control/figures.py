@@ -6,6 +6,7 @@ import msgspec
 
 from thermoledger.control.guard.shutdown_cause import PowerOff
 from thermoledger.control.incidents.incident import Incident
+from thermoledger.control.review.review import Review
 from thermoledger.diagnosis.findings import Finding
 from thermoledger.diagnosis.fleet import DeviceDiagnosis
 from thermoledger.diagnosis.links.fabric import Relation
@@ -71,3 +72,4 @@ class FleetFigures(msgspec.Struct, kw_only=True):
     due: list[Due] = []
     power_offs: list[PowerOff] | None = None  # known only from a guard's black box
     incidents: list[Incident] = []  # ranked
+    review: Review | None = None  # of a period that was asked for

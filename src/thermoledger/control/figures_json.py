@@ -56,6 +56,7 @@ def fleet_json(fleet: FleetFigures) -> Json:
     window = {} if fleet.at_s is None else {"at_s": fleet.at_s, "window_s": fleet.window_s}
     return {
         **window,
+        **({"review": fleet.review} if fleet.review else {}),
         "incidents": fleet.incidents,
         **devices_json(fleet.devices),
         "skipped_rows": fleet.skipped_rows,

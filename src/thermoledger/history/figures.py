@@ -73,7 +73,7 @@ def period_figures(period: Period, thresholds: Thresholds) -> PeriodFigures:
         if part.heat
     }
     exposures = [s.minutes_above for s in sensors.values() if s.minutes_above is not None]
-    energy_j = _accumulated(summary, channels.ENERGY_J)
+    energy_j = accumulated(summary, channels.ENERGY_J)
     main = summary.get(main_sensor(sensors) or next(iter(sensors), ""))
     covered_s = main.covered_s if main else 0.0
     return PeriodFigures(
@@ -82,8 +82,8 @@ def period_figures(period: Period, thresholds: Thresholds) -> PeriodFigures:
         gap_s=round(max(0.0, _span_s(period, main) - covered_s), 3),
         energy_wh=_rounded(None if energy_j is None else energy_j / 3600),
         debt_minutes=max(exposures, default=None),
-        thermal_throttle_s=_rounded(_accumulated(summary, channels.THERMAL_THROTTLE_S)),
-        power_throttle_s=_rounded(_accumulated(summary, channels.POWER_THROTTLE_S)),
+        thermal_throttle_s=_rounded(accumulated(summary, channels.THERMAL_THROTTLE_S)),
+        power_throttle_s=_rounded(accumulated(summary, channels.POWER_THROTTLE_S)),
         errors=_errors(summary),
         sensors=sensors,
     )
@@ -146,7 +146,7 @@ def _sensor_figures(
     )
 
 
-def _accumulated(summary: Summary, counter_name: str) -> float | None:
+def accumulated(summary: Summary, counter_name: str) -> float | None:
     """From the device's own counter, which misses nothing between readings, else from the gauge."""
     counter, gauge = summary.get(counter_name), summary.get(GAUGE_OF_COUNTER[counter_name])
     gauge_s = gauge.covered_s if gauge else 0.0

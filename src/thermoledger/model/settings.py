@@ -15,6 +15,7 @@ SECTIONS = (
     "serve",
     "sources",
     "diagnosis",
+    "review",
     "placement",
     "cooldown",
     "ceilings",

@@ -5,10 +5,12 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from thermoledger.control.figures import DeviceFigures, FleetFigures
 from thermoledger.control.figures_json import device_json
+from thermoledger.control.review.review import Review, Span
+from thermoledger.control.review.words import change_sentence, cost_sentences, jobs_sentence
 from thermoledger.control.triage import worst_first
 from thermoledger.logs.options import LogNotes
 from thermoledger.model.series import Series
@@ -16,6 +18,9 @@ from thermoledger.model.text import printable
 from thermoledger.pages import attention
 from thermoledger.pages.envelope import Envelope, Seams
 from thermoledger.pages.standalone import check_destination, render
+
+if TYPE_CHECKING:
+    from thermoledger.ledger.ledger import Ledger
 
 # These keep the page small enough for a ticket. The table still lists every device.
 PLOTTED_DEVICES = 16
@@ -26,6 +31,8 @@ _HEATMAP_COLUMNS = 96
 _MANY_DEVICES, _COLUMNS_OF_MANY = 500, 100
 _FINEST_STEP_S = 0.125
 _NAMED_INPUTS = 5
+_INCIDENTS = 50
+_JOBS = 20
 
 
 @dataclass(slots=True)
@@ -39,9 +46,10 @@ class _Plot:
 class ReportPage:
     """Collects each device's plot from readings on their way to the report."""
 
-    def __init__(self, path: Path, inputs: Sequence[str]) -> None:
+    def __init__(self, path: Path, inputs: Sequence[str], span: Span | None = None) -> None:
         check_destination(path, inputs)
         self._path, self._inputs = path, inputs
+        self._span = span or Span(-math.inf, math.inf)
         self._plots: dict[str, _Plot] = {}
 
     def write(self, fleet: FleetFigures, notes: LogNotes) -> None:
@@ -53,14 +61,31 @@ class ReportPage:
         # The page gets passed on, so it names no folder and no login.
         for folder in {str(Path(name).parent) for name in self._inputs} - {".", "/"}:
             remarks = [remark.replace(f"{folder}/", "") for remark in remarks]
-        page = _page(fleet, self._plots, _input_names(self._inputs), remarks, notes.dated)
+        page = _page(
+            fleet, self._plots, _input_names(self._inputs) or ["the ledger"], remarks, notes.dated
+        )
         self._path.write_text(page, encoding="utf-8")
 
     def watching(self, pieces: Iterable[Series]) -> Iterator[Series]:
         for series in pieces:
-            if series.tracks:
-                self._add(series)
+            if (shown := series.between(*self._span)).tracks:
+                self._add(shown)
             yield series
+
+    def plot_stored(self, ledger: "Ledger", fleet: FleetFigures) -> None:
+        """In place of `watching`, for the devices that the page draws."""
+        from thermoledger.pages.stored import fill
+
+        for figures in worst_first(fleet.devices)[:HEATMAP_DEVICES]:
+            with ledger.history(figures.device.id) as history:
+                first_s = max(self._span.start_s, history.first_s)
+                last_s = min(self._span.end_s, history.last_s)
+                if first_s < last_s:
+                    columns = _COLUMNS if len(self._plots) < PLOTTED_DEVICES else _HEATMAP_COLUMNS
+                    envelope = fill(
+                        Envelope.over(first_s, last_s, columns), history, ledger.settings
+                    )
+                    self._plots[figures.device.id] = _Plot(envelope, first_s, last_s)
 
     def _add(self, series: Series) -> None:
         plot = self._plots.get(series.device.id)
@@ -91,8 +116,9 @@ def _input_names(inputs: Sequence[str]) -> list[str]:
 def _page(
     fleet: FleetFigures, plots: dict[str, _Plot], inputs: list[str], notes: list[str], dated: bool
 ) -> str:
-    everything = worst_first(each for each in fleet.devices if each.device.id in plots)
+    everything = worst_first(fleet.devices)
     rows = [attention.row(figures) for figures in everything]
+    drawn = [(row, own) for row, own in zip(rows, everything, strict=True) if row["id"] in plots]
     every_plot = plots.values()
     first_s = min((plot.first_s for plot in every_plot), default=0.0)
     last_s = max((plot.last_s for plot in every_plot), default=0.0)
@@ -106,21 +132,38 @@ def _page(
         "inputs": inputs,
         "notes": notes,
         "dated": dated,
+        "incidents": fleet.incidents[:_INCIDENTS],
+        "incident_count": len(fleet.incidents),
+        "review": fleet.review and _review_data(fleet.review),
         "first_s": first_s,
         "last_s": last_s,
         "rows": [_table_row(row, figures) for row, figures in zip(rows, everything, strict=True)],
-        "peaks": {row["id"]: peaks(row) for row in rows[:HEATMAP_DEVICES]},
+        "peaks": {row["id"]: peaks(row) for row, _ in drawn[:HEATMAP_DEVICES]},
         "plotted": [
             {
                 "row": row,
                 "figures": device_json(figures),
                 "chart": plots[row["id"]].envelope.as_json(),
             }
-            for row, figures in zip(rows[:PLOTTED_DEVICES], everything, strict=False)
+            for row, figures in drawn[:PLOTTED_DEVICES]
         ],
     }
-    plain = [f"{row['label']}: {row['reason']}" for row in rows[:HEATMAP_DEVICES]]
+    plain = [*cost_sentences(fleet.review), change_sentence(fleet.review)] if fleet.review else []
+    plain += [f"{each.title}. {each.reason}" for each in fleet.incidents[:_INCIDENTS]]
+    plain += [f"{row['label']}: {row['reason']}" for row in rows[:HEATMAP_DEVICES]]
     return render("Thermal report", "report.js", data, plain)
+
+
+def _review_data(review: Review) -> dict[str, Any]:
+    return {
+        "since_s": review.since_s,
+        "until_s": review.until_s,
+        "cost": list(cost_sentences(review)),
+        "change": change_sentence(review),
+        "nodes": review.nodes,
+        "jobs_words": jobs_sentence(review),
+        "jobs": review.jobs[:_JOBS],
+    }
 
 
 def _table_row(row: dict[str, Any], figures: DeviceFigures) -> dict[str, Any]:

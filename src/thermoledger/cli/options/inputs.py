@@ -14,16 +14,21 @@ from thermoledger.model.series import Series
 from thermoledger.model.settings import SettingsFile
 
 
-def add_inputs(parser: argparse.ArgumentParser) -> None:
-    add_log_options(parser)
+def add_inputs(parser: argparse.ArgumentParser, *, optional: bool = False) -> None:
+    add_log_options(parser, optional=optional)
     prometheus_input.add_arguments(parser)
 
 
 def read_inputs(
-    args: argparse.Namespace, notes: LogNotes, *, for_storage: bool = False
+    args: argparse.Namespace,
+    notes: LogNotes,
+    *,
+    for_storage: bool = False,
+    span: tuple[float, float] | None = None,
 ) -> Iterator[Series]:
+    """`span` is what to ask Prometheus for, from a caller that cuts a period out by itself."""
     if not any(map(prometheus_input.is_prometheus, args.files)):
-        if args.since or args.until:
+        if (args.since or args.until) and span is None:
             raise ThermoledgerError(
                 "--since and --until are for prometheus:URL; a file is read whole"
             )
@@ -33,7 +38,9 @@ def read_inputs(
     elif len(args.files) == 1:
         state_dir = args.state_dir if for_storage else None
         settings = SettingsFile(args.config)
-        yield from prometheus_input.read_series(args.files[0], args, settings, state_dir=state_dir)
+        yield from prometheus_input.read_series(
+            args.files[0], args, settings, state_dir=state_dir, span=span, runs=notes.runs
+        )
     else:
         raise ThermoledgerError("give prometheus:URL by itself, not beside other inputs")
 

@@ -10,10 +10,10 @@ from thermoledger.logs.options import LogOptions
 from thermoledger.model.errors import ThermoledgerError
 
 
-def add_log_options(parser: argparse.ArgumentParser) -> None:
+def add_log_options(parser: argparse.ArgumentParser, *, optional: bool = False) -> None:
     parser.add_argument(
         "files",
-        nargs="+",
+        nargs="*" if optional else "+",
         metavar="FILE",
         help="any output of nvidia-smi, another tool's log, a saved scrape, CSV, JSON or Parquet; "
         "may be compressed or in an archive; - is standard input",

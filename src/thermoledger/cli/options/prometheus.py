@@ -13,13 +13,14 @@ from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.series import Series
 from thermoledger.model.settings import SettingsFile
 from thermoledger.model.words import utc_minute
+from thermoledger.model.workloads import RunLog
 
 PREFIX = "prometheus:"
 BOOKMARK_FORMAT = 1
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("history from prometheus:URL, given in place of FILE")
+    group = parser.add_argument_group("a period, as of prometheus:URL given in place of FILE")
     group.add_argument(
         "--since",
         metavar="TIME",
@@ -33,7 +34,13 @@ def is_prometheus(word: str) -> bool:
 
 
 def read_series(
-    word: str, args: argparse.Namespace, settings: SettingsFile, *, state_dir: Path | None = None
+    word: str,
+    args: argparse.Namespace,
+    settings: SettingsFile,
+    *,
+    state_dir: Path | None = None,
+    span: tuple[float, float] | None = None,
+    runs: RunLog | None = None,
 ) -> Iterator[Series]:
     """With `state_dir` it resumes, so a day must be stored with the next day's first piece."""
     # Imported here, so that reading a file does not wait for the HTTP and TLS libraries.
@@ -41,7 +48,7 @@ def read_series(
     from thermoledger.sources.prometheus.history import DAY_S, read_history
 
     url = word.removeprefix(PREFIX)
-    start_s, end_s = chosen_span(args.since, args.until, args.timezone)
+    start_s, end_s = span or chosen_span(args.since, args.until, args.timezone)
     bookmark = _Bookmark(state_dir, redact(url), settings, start_s)
     resume_s = bookmark.resume_s(end_s)
     if resume_s > start_s:
@@ -49,7 +56,7 @@ def read_series(
     day_s = None
     with Progress("reading") as progress:
         for piece in read_history(
-            url, resume_s, end_s, settings, lambda done_s, total_s: progress(done_s / total_s)
+            url, resume_s, end_s, settings, lambda done_s, total_s: progress(done_s / total_s), runs
         ):
             piece_day_s = piece.first_s // DAY_S * DAY_S
             yield piece  # a day's first piece makes the importer finish the day before

@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from thermoledger.cli.render.incidents import incident_count, incident_lines
+from thermoledger.cli.render.review import review_parts
 from thermoledger.control.figures import DeviceFigures, FleetFigures
 from thermoledger.control.triage import level_of, verdict_of, worst_first
 from thermoledger.diagnosis.kinds import FINDING_KINDS
@@ -21,6 +22,7 @@ _PIPED_WIDTH = 160
 _NARROW_WIDTH = 120
 _GRADIENTS_SHOWN = 3
 _INCIDENTS_SHOWN = 20
+_DEVICES_IN_REVIEW = 16
 # A header, the sensor's figure under it, and its decimals.
 _SENSOR_COLUMNS = (
     ("Peak\n°C", "peak_c", 0),
@@ -45,8 +47,11 @@ def print_fleet(fleet: FleetFigures) -> None:
 
 def fleet_view(fleet: FleetFigures, width: int) -> RenderableType:
     everything = worst_first(fleet.devices)
+    # A review is read by someone who wants the answer, and a fleet's table would bury it.
+    unlisted = len(everything[_DEVICES_IN_REVIEW:]) if fleet.review else 0
+    everything = everything[: len(everything) - unlisted]
     rows = [row for device in everything for row in _rows(device)]
-    parts: list[RenderableType] = []
+    parts = review_parts(fleet.review) if fleet.review else []
     if fleet.at_s is not None and fleet.window_s:
         until = datetime.fromtimestamp(fleet.at_s).astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
         parts.append(Text(f"The {fleet.window_s / 3600:g} h up to {until}, worst first"))
@@ -58,6 +63,8 @@ def fleet_view(fleet: FleetFigures, width: int) -> RenderableType:
         parts.append(Text(f"and {more:,} more, which --json lists\n" if more else ""))
     if rows:
         parts.append(_table(rows, width))
+    if unlisted:
+        parts.append(Text(f"and {unlisted:,} more devices, which --json and --csv list"))
     parts += [line for device in everything for line in _remarks(device)]
     parts += _steepest_gradients(fleet.gradients)
     return Group(*parts)

@@ -89,7 +89,7 @@ def braked(tracks: Tracks) -> Braked | None:
 
 def throttled(tracks: Tracks) -> Throttled | None:
     """None where the device does not say whether it was slowed for heat."""
-    found = _slowed(tracks)
+    found = slowed_intervals(tracks)
     if found is None:
         return None
     track, slowed_s, when_s = found
@@ -125,7 +125,7 @@ def throttled(tracks: Tracks) -> Throttled | None:
     )
 
 
-def _slowed(tracks: Tracks) -> tuple[Track, Floats, Floats] | None:
+def slowed_intervals(tracks: Tracks) -> tuple[Track, Floats, Floats] | None:
     """The track that tells, the seconds slowed in each interval, and a time in each."""
     counter, flag = tracks.get(channels.THERMAL_THROTTLE_S), tracks.get(channels.THERMAL_THROTTLE)
     # Some GPUs raise the flag and leave the counter at zero.

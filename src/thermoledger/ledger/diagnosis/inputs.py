@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from thermoledger.control.figures import DeviceFigures, FleetFigures
+from thermoledger.control.review.review import Span
 from thermoledger.diagnosis.daily.digest import Digest
 from thermoledger.diagnosis.fleet import FleetDiagnosis
 from thermoledger.diagnosis.presence import Seen
@@ -30,6 +31,12 @@ def diagnosis_setup(file: SettingsFile) -> Setup:
     if settings.topology is None or file.path is None:
         return Setup(settings)
     return Setup(settings, read_topology(file.path.parent / settings.topology))
+
+
+def for_review(setup: Setup, span: Span) -> Setup:
+    """A GPU that was lost at any time in the period is still missing at its end."""
+    days = max(setup.settings.retired_after_days, (span.end_s - span.start_s) / 86_400)
+    return Setup(replace(setup.settings, retired_after_days=days), setup.topology)
 
 
 def subject_of(

@@ -80,14 +80,20 @@ class DeviceHistory:
 
     def days(self, start_s: float, end_s: float) -> dict[int, Period]:
         """Each UTC day with readings. A reading that holds over midnight is split between days."""
-        found = self.by_block(DAY_S, start_s - DAY_S, end_s + DAY_S)
+        return self.periods(DAY_S, start_s, end_s)
+
+    def periods(self, span_s: int, start_s: float, end_s: float) -> dict[int, Period]:
+        """As `days`, for hours or for days."""
+        found = self.by_block(span_s, start_s - span_s, end_s + span_s)
         padded = [{}, *found.values(), {}]
         return {
-            day_s: period_between(day_s, day_s + DAY_S, [day], before, after, self._rearm_k)
-            for day_s, (before, day), after in zip(
+            block_s: period_between(
+                block_s, block_s + span_s, [block], before, after, self._rearm_k
+            )
+            for block_s, (before, block), after in zip(
                 found, pairwise(padded), padded[2:], strict=False
             )
-            if start_s - DAY_S < day_s < end_s
+            if start_s - span_s < block_s < end_s
         }
 
     def _tiling(self, start_s: float, end_s: float) -> list[Summary]:

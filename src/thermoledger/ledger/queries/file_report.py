@@ -1,6 +1,6 @@
 """Figures straight from readings, in bounded memory and with nothing stored."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -28,37 +28,61 @@ from thermoledger.model.settings import SettingsFile
 VALUES_WORTH_A_THREAD = 20_000
 
 
+class Reporter:
+    """Gathers each device's pieces, which must come in the order of time."""
+
+    def __init__(self, settings: SettingsFile, thresholds_c: dict[str | None, float]) -> None:
+        """The threshold under None is the die's, or the board's in an input that has no die."""
+        self._configured = settings.section("ledger", LedgerSettings).sensor_thresholds()
+        self._given_c = thresholds_c
+        self._observer = DayObserver()
+        self._devices: dict[str, Device] = {}
+        self.rearm_k = self._configured.rearm_k
+        self.setup = diagnosis_setup(settings)
+        self.summaries: dict[str, Summary] = {}
+        self.observations: dict[str, list[Observation]] = {}
+        _thresholds(self._configured, thresholds_c, channels.DIE)  # refuse a bad one at once
+
+    def observe(self, series: Series) -> None:
+        """For diagnosis."""
+        self._observer.add(series)
+
+    def count(self, series: Series) -> None:
+        """For the figures."""
+        key = series.device.id
+        self._devices[key] = series.device
+        self.summaries[key] = extend(self.summaries.get(key, {}), series.tracks, self.rearm_k)
+
+    def thresholds(self) -> Thresholds:
+        has_die = any(channels.DIE in summary for summary in self.summaries.values())
+        main_sensor = channels.DIE if has_die else channels.BOARD
+        return _thresholds(self._configured, self._given_c, main_sensor)
+
+    def finish(self, earlier: Mapping[str, Summary] | None = None) -> FleetFigures:
+        """`earlier` stands in for a device with nothing counted, so that it can be missed."""
+        self.observations, thresholds = self._observer.finish(), self.thresholds()
+        has_trends = any(len(days) > 1 for days in self.observations.values())
+        figures, subjects = [], []
+        for key, device in self._devices.items():
+            own = DeviceFigures(device, period_figures(Period(self.summaries[key]), thresholds))
+            figures.append(own)
+            if summary := self.summaries[key] or (earlier or {}).get(key):
+                days = self.observations.get(key)
+                subjects.append(_subject(own, summary, days, thresholds, has_trends))
+        end_s = max((subject.seen.last_s for subject in subjects), default=0.0)
+        survey = Survey(subjects, end_s, self.setup.settings, self.setup.topology)
+        fleet = diagnosed(figures, diagnose(survey))
+        fleet.incidents = incidents_of(fleet.devices)
+        return fleet
+
+
 def report_on(
     pieces: Iterable[Series], settings: SettingsFile, thresholds_c: dict[str | None, float]
 ) -> FleetFigures:
-    """The threshold under None is the die's, or the board's in an input that has no die."""
-    configured = settings.section("ledger", LedgerSettings).sensor_thresholds()
-    _thresholds(configured, thresholds_c, channels.DIE)  # refuse a bad one before the long read
-    setup, observer = diagnosis_setup(settings), DayObserver()
-    devices: dict[str, Device] = {}
-    summaries: dict[str, Summary] = {}
-    for series in _passed_to(observer.add, pieces):
-        device_id = series.device.id
-        devices[device_id] = series.device
-        summaries[device_id] = extend(
-            summaries.get(device_id, {}), series.tracks, configured.rearm_k
-        )
-    has_die = any(channels.DIE in summary for summary in summaries.values())
-    thresholds = _thresholds(configured, thresholds_c, channels.DIE if has_die else channels.BOARD)
-    observed, figures, subjects = observer.finish(), [], []
-    has_trends = any(len(days) > 1 for days in observed.values())
-    for key, device in devices.items():
-        own = DeviceFigures(device, period_figures(Period(summaries[key]), thresholds))
-        figures.append(own)
-        if summaries[key]:
-            subjects.append(
-                _subject(own, summaries[key], observed.get(key), thresholds, has_trends)
-            )
-    end_s = max((subject.seen.last_s for subject in subjects), default=0.0)
-    diagnosis = diagnose(Survey(subjects, end_s, setup.settings, setup.topology))
-    fleet = diagnosed(figures, diagnosis)
-    fleet.incidents = incidents_of(fleet.devices)
-    return fleet
+    reporter = Reporter(settings, thresholds_c)
+    for series in _passed_to(reporter.observe, pieces):
+        reporter.count(series)
+    return reporter.finish()
 
 
 def _passed_to(take: Callable[[Series], None], pieces: Iterable[Series]) -> Iterator[Series]:

@@ -1,9 +1,10 @@
 """The pods and Slurm jobs that each GPU ran: one document for each GPU and UTC day."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from thermoledger.model.workloads import Run, merged
+from thermoledger.model.series import Series
+from thermoledger.model.workloads import Run, RunLog, merged
 from thermoledger.store import documents
 from thermoledger.store.blocks import DAY_S
 from thermoledger.store.database import Database
@@ -27,6 +28,13 @@ def store_runs(database: Database, by_device: Mapping[str, Sequence[Run]]) -> No
                     earlier = stored[0].body if stored else []
                     changed.append(Document(key, day_s, merged([*earlier, *new])))
             documents.put(connection, KIND, changed)
+
+
+def storing_runs(database: Database, pieces: Iterable[Series], runs: RunLog) -> Iterator[Series]:
+    """The same pieces. The runs that came with each are stored first, so an import can resume."""
+    for series in pieces:
+        store_runs(database, runs.take())
+        yield series
 
 
 def load_runs(database: Database, start_s: float, end_s: float) -> dict[str, list[Run]]:

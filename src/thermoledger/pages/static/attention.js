@@ -2,12 +2,13 @@
 
 import { get, paced } from "./api.js";
 import { choose, chosen, chosenOf, chosenPage, deviceAddress, deviceLink, pager, searchBox, segments, selectBox } from "./choices.js";
-import { cooldownButton } from "./dialogs.js";
+import { cooldownButton, incidentButtons } from "./dialogs.js";
 import { fill, h } from "./dom.js";
 import { peersFigure } from "./facts.js";
 import { amount, celsius, count, level, number, place, words } from "./format.js";
 import { strip } from "./heat.js";
 import { latestPeriod, liveBands, usualSpan, wholeLife } from "./history.js";
+import { incidentsCard } from "./incidents.js";
 import { badges, empty, figure, mark, prose, sentence } from "./parts.js";
 import { doneWords, lastRead, nowValue, periodWords, windowWords } from "./story.js";
 
@@ -33,6 +34,7 @@ const ORDERS = [
 
 export function attentionView() {
   const [heading, shows, selects, list] = [h("header.heading"), h("div"), h(".controls"), h("div")];
+  const incidents = h(".incidents");
   const search = searchBox("Search names, racks, findings");
   const lead = leadCard();
   const tools = h(".toolbar", shows, h(".controls", search, selects));
@@ -48,6 +50,10 @@ export function attentionView() {
     const racks = [["", "All racks"], ...found.racks.map((rack) => [rack, rack])];
     search.hidden = selects.hidden = counts.all < TOOLS_FROM && isPlain;
     fill(heading, headline(counts, found.kinds, state));
+    fill(incidents, found.incident_count > 0 && incidentsCard(found.incidents, found.incident_count, { heading: incidentLink, controls: incidentButtons }));
+    // A device that is critical now leads the page, since diagnosis takes longer to name it.
+    const [first, second] = counts.critical ? [lead.element, incidents] : [incidents, lead.element];
+    if (first.nextSibling !== second) first.after(second);
     fill(shows, segments("Show", options.map(([value, text]) => [value, text, h("small", number(counts[value] ?? 0))]),
       query.show, (show) => choose({ show })));
     fill(selects, racks.length > 2 && selectBox("Rack", "rack", racks), selectBox("Order", "order", ORDERS));
@@ -63,8 +69,10 @@ export function attentionView() {
       }),
     ]);
   }
-  return { title: "Attention", element: h("div", heading, lead.element, tools, list), refresh };
+  return { title: "Attention", element: h("div", heading, incidents, lead.element, tools, list), refresh };
 }
+
+const incidentLink = ({ scope, device_ids: ids, title }) => (scope === "gpu" ? deviceLink(ids[0], title) : title);
 
 function headline({ all, gpus, silent, critical = 0, attention = 0, unknown = 0, warm = 0 }, kinds, state) {
   const noun = gpus === all ? "GPU" : gpus ? "device" : "host";

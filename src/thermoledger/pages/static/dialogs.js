@@ -2,10 +2,10 @@
 
 import { Refusal, hasToken, noteChange, post, refreshNow, setToken } from "./api.js";
 import { fill, h } from "./dom.js";
-import { words } from "./format.js";
+import { DAY_S, words } from "./format.js";
 import { sentence } from "./parts.js";
 
-const JOBS = ["dust", "paste", "audit"];
+const JOBS = ["dust", "paste", "audit", "repaste", "cooling", "swap"];
 const TOAST_MS = 8000;
 let toastTimer;
 
@@ -107,7 +107,30 @@ export function recordMaintenance({ device, host, job }) {
     await post("v1/maintenance", { job: values.job, note: values.note, ...where, ...when }, token);
     return `${words(values.job)} recorded.`;
   };
-  openForm("Record maintenance", "It resets the baseline, and the next days show what it gained.", fields, "Record", send);
+  openForm("Record maintenance", "Its findings are under verification until the next days show what it gained.", fields, "Record", send);
+}
+
+export function voidMaintenance(job) {
+  const send = async (_, token) => (await post(`v1/maintenance/${job.id}/void`, {}, token)) && "The record was voided.";
+  openForm(`Void this record: ${words(job.job).toLowerCase()}`, "It then counts for nothing, as if it had never been made.", [], "Void", send);
+}
+
+function decideOn(incident, action, verb, intro) {
+  const spans = [[1, "A day"], [7, "A week"], [30, "30 days"], [90, "90 days"]];
+  const fields = [action === "silence" && field("For", select("days", spans, 7)), field("Note", h("input", { name: "note", maxlength: 500 }))];
+  const send = async (values, token) => {
+    const until = values.days ? { until_s: Date.now() / 1000 + values.days * DAY_S } : {};
+    const { title, state } = await post(`v1/incidents/${incident.id}/${action}`, { note: values.note, ...until }, token);
+    return `${title} is now ${state}.`;
+  };
+  return h("button.quiet", { onclick: () => openForm(incident.title, intro, fields, verb, send) }, `${verb}…`);
+}
+
+export function incidentButtons(incident) {
+  if (incident.state !== "open") return h(".controls", decideOn(incident, "reopen", "Reopen", "It raises alerts and notices again."));
+  return h(".controls",
+    decideOn(incident, "ack", "Acknowledge", "It raises no alert until it ends and returns, or gets clearly worse."),
+    decideOn(incident, "silence", "Silence", "It raises no alert until its silence ends, or it gets clearly worse."));
 }
 
 export function tokenForm() {

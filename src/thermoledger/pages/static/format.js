@@ -15,6 +15,8 @@ const WORDS = {
   dust: "Dust clearance",
   paste: "Paste inspection",
   audit: "Coolant and fan audit",
+  cooling: "Cooling change",
+  swap: "Swap or RMA",
 };
 const numberFormats = [];
 const timeFormats = {};

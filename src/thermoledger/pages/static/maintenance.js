@@ -2,7 +2,7 @@
 
 import { get, paced } from "./api.js";
 import { chosenPage, deviceAddress, pager } from "./choices.js";
-import { recordMaintenance } from "./dialogs.js";
+import { recordMaintenance, voidMaintenance } from "./dialogs.js";
 import { fill, h } from "./dom.js";
 import { count, moment, number, words } from "./format.js";
 import { card, empty, sentence, table } from "./parts.js";
@@ -54,7 +54,8 @@ function dueTable(due) {
 }
 
 function doneTable(done) {
-  const gain = ({ gains }) => {
+  const gain = ({ gains, job }) => {
+    if (!gains.length && job === "swap") return h("span.soft", "The card was retired");
     if (!gains.length) return h("span.soft", "Needs a day of load on each side");
     const meanK = gains.reduce((sum, each) => sum + each.cooler_k, 0) / gains.length;
     return `${number(Math.abs(meanK), 1, "K")} ${meanK < 0 ? "warmer" : "cooler"} at matched power`;
@@ -64,6 +65,7 @@ function doneTable(done) {
     ["Where", (job) => `${job.host ?? "No host"}, ${count(job.device_ids.length, "GPU")}`],
     ["Job", (job) => [words(job.job), job.note && h("div.soft", h("small", job.note))]],
     ["Gain", gain],
+    ["", (job) => h("button.quiet", { onclick: () => voidMaintenance(job) }, "Void…"), "num"],
   ];
   return table("Jobs that were done", columns, done);
 }

@@ -24,6 +24,7 @@ from thermoledger.server.responses import json_response
 MAX_ROWS = 100
 GROUPS_PER_PAGE = 12
 MAX_PROBLEMS = 5
+INCIDENTS_SHOWN = 5
 
 Search = Annotated[str, Query(max_length=200)]
 Page = Annotated[int, Query(ge=0)]
@@ -74,6 +75,7 @@ def install(app: FastAPI, context: Context) -> None:
         chosen = [figures for figures in chosen if not rack or figures.position.rack == rack]
         chosen.sort(key=attention.sort_key(order))
         page = min(page, max(0, len(chosen) - 1) // size)
+        incidents = context.incidents.current() or []
         return json_response(
             {
                 "counts": {"all": len(listed), "hosts": len(hosts), "cooling": len(cooling)}
@@ -82,6 +84,8 @@ def install(app: FastAPI, context: Context) -> None:
                 | Counter(map(triage.level_of, listed)),
                 "kinds": [(kind, kinds[kind]) for kind in KINDS if kinds[kind]],
                 "racks": sorted({each.position.rack for each in listed if each.position.rack}),
+                "incidents": incidents[:INCIDENTS_SHOWN],
+                "incident_count": len(incidents),
                 "matched": len(chosen),
                 "page": page,
                 "rows": _rows(context, chosen[page * size :][:size], cooling, now_s),

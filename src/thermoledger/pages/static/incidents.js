@@ -1,0 +1,37 @@
+// Incidents, as the dashboard and the report list them.
+
+import { h } from "./dom.js";
+import { amount, count, moment } from "./format.js";
+import { card, prose } from "./parts.js";
+
+const BADGES = { critical: ["critical", "Critical"], warning: ["attention", "Warning"], info: ["warm", "Info"] };
+
+/** `total` counts those that are not listed too. `heading` and `controls` draw those parts of each. */
+export function incidentsCard(incidents, total, { dated = true, heading = (each) => each.title, controls = () => null } = {}) {
+  const note = total > incidents.length ? `The first ${incidents.length} of ${count(total, "incident")}` : "Most pressing first";
+  const entry = (incident) =>
+    h("article.incident", { "data-state": incident.state },
+      h("div",
+        h("h3", h(`span.badge.${BADGES[incident.severity][0]}`, BADGES[incident.severity][1]), heading(incident)),
+        h("p", incident.reopened && h("b", `${incident.reopened} `), incident.reason),
+        h("p", h("b", "Next: "), prose(incident.next_step)),
+        h("p.soft", h("small", standing(incident, dated)))),
+      controls(incident));
+  return card("Incidents", note, incidents.map(entry));
+}
+
+function standing(incident, dated) {
+  const state = {
+    acknowledged: "Acknowledged",
+    verifying: "Under verification",
+    silenced: incident.silenced_until_s && `Silenced until ${moment(incident.silenced_until_s, "year day time")}`,
+  };
+  return [
+    state[incident.state],
+    incident.note && `“${incident.note}”`,
+    dated && incident.since_s && `since ${moment(incident.since_s, "year day")}`,
+    incident.lost_gpu_hours_per_day >= 0.1 && `about ${amount(incident.lost_gpu_hours_per_day)} GPU-hours a day`,
+    `${incident.confidence} confidence`,
+    incident.id,
+  ].filter(Boolean).join(" · ");
+}
