@@ -104,7 +104,7 @@ class Month:
         for workload, rows, steps in self.jobs:
             for row in range(rows.start, rows.stop):
                 for device, kept in self._cards(row, self._mask(steps)):
-                    time_s = self.time_s[kept]
+                    time_s = self.time_s[kept].tolist()
                     log.add(device.id, Run(workload, time_s[0], time_s[-1] + STEP_S))
         return log
 
@@ -214,7 +214,7 @@ def errors_of(month, printed, since_s):
         "jobs_wrongly_named": len(named.keys() - true_jobs.keys()),
         # Of GPUs that lost within a fifth of each other, either is the slowest.
         "wrong_slowest": sum(
-            by_gpu[named[name]["slowest"]] < 0.8 * max(by_gpu.values())
+            bool(by_gpu[named[name]["slowest"]] < 0.8 * max(by_gpu.values()))
             for name, (_, _, by_gpu) in notable.items()
             if name in named
         ),

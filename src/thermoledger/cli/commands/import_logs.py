@@ -11,6 +11,7 @@ from thermoledger.ledger.correction.doubts import doubled_slots
 from thermoledger.ledger.recording.folding import Folded
 from thermoledger.ledger.recording.identities import Identities
 from thermoledger.ledger.recording.importing import import_series
+from thermoledger.ledger.records.workloads import storing_runs
 from thermoledger.logs.options import LogNotes
 from thermoledger.model.series import Series
 
@@ -35,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
         identities.settle(notes.devices)
         identified = (
             Series(identities.device_for(each.device, each.first_s, each.last_s), each.tracks)
-            for each in itertools.chain(first, pieces)
+            for each in storing_runs(ledger.database, itertools.chain(first, pieces), notes.runs)
         )
         counts = import_series(ledger, identified, time.time(), replace=args.replace)
         replaced = f", in place of {counts.replaced:,}" if counts.replaced else ""
