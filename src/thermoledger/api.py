@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 from thermoledger.logs.dates import parse_time, parse_zone
 from thermoledger.logs.options import DateOrder, LogNotes, LogOptions
 from thermoledger.logs.times import chosen_span, time_or_age
+from thermoledger.model import channels
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.settings import SettingsFile, default_state_dir
 
@@ -61,11 +62,15 @@ def report(
 
     `threshold_c` is the die's, or one for each sensor. `html` also writes the page. The other
     options are named after the command's flags: `interval_s`, `host`, `start`, `columns` (a
-    mapping of name or position to role), `timezone`, `date_order`, `config`, and for
-    "prometheus:URL", `since` and `until`.
+    mapping of name or position to role), `timezone`, `date_order`, and `config`. `since` and
+    `until` make it a review of that period: with no log, of the ledger in `state_dir` or `store`.
     """
     from thermoledger.control.figures_json import fleet_json, plain
-    from thermoledger.ledger.queries.file_report import report_on
+    from thermoledger.control.review.review import Span
+    from thermoledger.control.review.settings import ReviewSettings
+    from thermoledger.ledger.diagnosis.inputs import diagnosis_setup
+    from thermoledger.ledger.queries.file_report import Reporter, report_on
+    from thermoledger.ledger.queries.file_review import review_on
     from thermoledger.pages.report import ReportPage
 
     _check(options)
@@ -75,11 +80,26 @@ def report(
     elif threshold_c is not None:
         thresholds_c[None] = threshold_c
     notes = LogNotes()
-    pieces = _read(files, options, notes)
+    since, until = _as_text(options.get("since")), _as_text(options.get("until"))
+    span = Span(*chosen_span(since, until, _zone(options))) if since or until else None
     names = [os.fspath(f) if isinstance(f, str | os.PathLike) else type(f).__name__ for f in files]
-    page = ReportPage(Path(html), names) if html else None
+    page = ReportPage(Path(html), names, span) if html else None
     settings = _settings(options.get("config"))
-    fleet = report_on(page.watching(pieces) if page else pieces, settings, thresholds_c)
+    pieces = _read(files, options, notes, span and (span.before.start_s, span.end_s))
+    pieces = page.watching(pieces) if page else pieces
+    prices = settings.section("review", ReviewSettings)
+    if span is None:
+        fleet = report_on(pieces, settings, thresholds_c)
+    elif files:
+        fleet = review_on(pieces, notes.runs, span, Reporter(settings, thresholds_c), prices)
+    else:
+        from thermoledger.ledger.queries.review import ledger_review
+
+        with _open(options, thresholds_c) as ledger:
+            ledger.load_journal()
+            fleet = ledger_review(ledger, span, diagnosis_setup(settings), prices)
+            if page:
+                page.plot_stored(ledger, fleet)
     fleet.skipped_rows = notes.skipped_rows
     if page:
         page.write(fleet, notes)
@@ -154,17 +174,25 @@ def _settings(config: _Path | None) -> SettingsFile:
     return SettingsFile(Path(config) if config else None)
 
 
-def _open(options: _Options) -> "Ledger":
+def _open(options: _Options, thresholds_c: Mapping[str | None, float] | None = None) -> "Ledger":
     from thermoledger.ledger.ledger import open_ledger
     from thermoledger.ledger.settings import LedgerSettings
 
     file = _settings(options.get("config"))
-    settings = file.section("ledger", LedgerSettings, store=options.get("store"))
+    given_c = {sensor or channels.DIE: value for sensor, value in (thresholds_c or {}).items()}
+    all_c = file.section("ledger", LedgerSettings).thresholds | given_c
+    settings = file.section("ledger", LedgerSettings, store=options.get("store"), thresholds=all_c)
     directory = Path(options.get("state_dir") or default_state_dir())
     return open_ledger(directory, settings, create=False)
 
 
-def _read(files: Sequence[object], options: _Options, notes: LogNotes) -> Iterator["Series"]:
+def _read(
+    files: Sequence[object],
+    options: _Options,
+    notes: LogNotes,
+    span_s: tuple[float, float] | None = None,
+) -> Iterator["Series"]:
+    """`span_s` is what to ask Prometheus for, from a caller that cuts a period out by itself."""
     from thermoledger.logs.reader import read_logs
     from thermoledger.sources.prometheus.history import read_history
 
@@ -173,10 +201,10 @@ def _read(files: Sequence[object], options: _Options, notes: LogNotes) -> Iterat
     if urls and len(files) > 1:
         raise ThermoledgerError("give prometheus:URL by itself, not beside other inputs")
     if urls:
-        span_s = chosen_span(since, until, _zone(options))
+        span_s = span_s or chosen_span(since, until, _zone(options))
         url, settings = urls[0].removeprefix(_PROMETHEUS), _settings(options.get("config"))
         yield from read_history(url, *span_s, settings, runs=notes.runs)
-    elif since or until:
+    elif (since or until) and not span_s:
         raise ThermoledgerError("since and until are not for a file, which is read whole")
     else:
         yield from read_logs(files, _log_options(options), notes)

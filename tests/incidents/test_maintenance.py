@@ -1,9 +1,13 @@
 """A record changes no finding until the readings bear it out, and can be taken back."""
 
+import math
 import time
 
 from tests.incidents.commands import printed
 from thermoledger.cli.main import main
+from thermoledger.diagnosis.daily.days import DayObserver
+from thermoledger.diagnosis.upkeep.maintenance import Job
+from thermoledger.diagnosis.upkeep.repairs import repairs_of
 from thermoledger.ledger.ledger import open_ledger
 from thermoledger.ledger.recording.importing import import_series
 from thermoledger.sim.ageing import AgeingFleet, Fault, racked_devices
@@ -55,13 +59,6 @@ def test_a_job_is_verified_and_a_finding_stands_unless_it_is_mended(tmp_path):
     ]
 
 
-def test_a_repair_that_only_helps_hides_nothing(tmp_path):
-    faults = Fault("paste", [IDS[0]], 9, 0.2), Fault("paste", [IDS[0]], 9, 0.2, end_day=13.5)
-    state = ledger_with(tmp_path, *faults)
-    record(state, "dust", "--host", "r1-node1")
-    assert "helped, but not enough" in incidents(state)["r1-node1/gpu0"]["reason"]
-
-
 def test_cleaning_one_host_leaves_the_findings_of_another(tmp_path):
     dusty = Fault("airflow", IDS[:3], 8, 0.6, end_day=13.5), Fault("airflow", IDS[3:], 8, 0.6)
     state = ledger_with(tmp_path, *dusty)
@@ -85,3 +82,17 @@ def test_a_retry_stores_one_record_and_a_date_before_the_host_is_refused(tmp_pat
     assert main(["maintenance", "--void", "nothing", *state]) == 1
     refusals = capsys.readouterr().err
     assert "before its host's first reading" in refusals and "no record has the id" in refusals
+
+
+def test_a_repair_that_only_helps_starts_no_new_baseline():
+    def repair(*faults):
+        observer = DayObserver(START_S)
+        for series in AgeingFleet(DEVICES[:1], DAYS, 300, start_s=START_S, faults=faults).days():
+            observer.add(series)
+        job = Job(JOB_S, "dust", None, (IDS[0],), True)
+        (found,) = repairs_of(observer.finish()[IDS[0]], [job], -math.inf)
+        return found.outcome, found.starts_baseline
+
+    mended, left = (Fault("paste", [IDS[0]], 9, 0.2, end_day=day) for day in (13.5, 99))
+    assert repair(mended) == ("better", True)
+    assert repair(mended, left) == ("better", False)

@@ -22,7 +22,7 @@ LAST_WEEK = "--since", END_S - 7 * DAY_S, "--until", END_S
 
 @pytest.fixture(scope="module")
 def month():
-    return Month(START_S, racks=4, hosts_per_rack=2, gpus_per_host=3, seed=11)
+    return Month(START_S, racks=4, hosts_per_rack=2, gpus_per_host=2, seed=11)
 
 
 @pytest.fixture(scope="module")

@@ -9,6 +9,7 @@ from tests.support.exporter import serving
 from tests.support.metrics_servers import prometheus
 from tests.support.processes import eventually
 from tests.support.server import serving_ledger
+from thermoledger import api
 from thermoledger.cli.main import main
 from thermoledger.ledger.ledger import open_ledger
 from thermoledger.ledger.records.workloads import load_runs
@@ -105,6 +106,7 @@ def test_a_review_of_saved_scrapes(tmp_path, capsys):
     (log := tmp_path / "scrapes.txt").write_text("".join(lines))
     period = "--since", START_S + 3600, "--until", START_S + 7200
     review = printed("report", log, *period, "--json")["review"]
+    assert review == api.report(log, since=START_S + 3600, until=START_S + 7200)["review"]
     (job,) = review["jobs"]
     assert (job["job"], job["slowest"], job["gpu_count"]) == ("2", "n1/gpu1", 3)
     assert (job["lost_gpu_hours"], job["estimated_waited_gpu_hours"]) == (0.25, 0.5)

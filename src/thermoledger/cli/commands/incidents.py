@@ -5,6 +5,7 @@ import time
 
 from thermoledger.cli.options.ledger import add_ledger_options, open_chosen_ledger
 from thermoledger.cli.render.incidents import incident_count, incident_lines
+from thermoledger.cli.render.lines import print_lines
 from thermoledger.cli.render.output import print_json
 from thermoledger.ledger.diagnosis.inputs import diagnosis_setup
 from thermoledger.ledger.head.status import status_now
@@ -44,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
         print_json({"incidents": fleet.incidents} if is_listing else fleet.incidents[0])
     elif fleet.incidents:
         heading = [incident_count(fleet.incidents)] if is_listing else []
-        print(*heading, *incident_lines(fleet.incidents), sep="\n")
+        print_lines([*heading, *incident_lines(fleet.incidents)])
     else:
         print("No incident.")
     return 0

@@ -1,21 +1,18 @@
 """Incidents for a terminal."""
 
-import shutil
-import textwrap
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
+from thermoledger.cli.render.lines import Heading, wrapped
 from thermoledger.control.incidents.incident import Incident
 from thermoledger.model.text import printable
 from thermoledger.model.words import counted
-
-_WIDEST = 110
 
 
 def incident_lines(incidents: Sequence[Incident], *, dated: bool = True) -> Iterator[str]:
     """Each has a heading, and below it, indented, why and what to do."""
     for incident in incidents:
-        yield printable(f"{incident.id}  {incident.title} ({_standing(incident, dated)})")
+        yield Heading(printable(f"{incident.id}  {incident.title} ({_standing(incident, dated)})"))
         note = incident.note and f"Note: {incident.note}"
         yield from wrapped(" ".join(filter(None, (incident.reopened, incident.reason))))
         yield from wrapped(f"Next: {incident.next_step} {note}")
@@ -24,13 +21,6 @@ def incident_lines(incidents: Sequence[Incident], *, dated: bool = True) -> Iter
 def incident_count(incidents: Sequence[Incident]) -> str:
     aside = sum(incident.state != "open" for incident in incidents)
     return counted(len(incidents) - aside, "open incident") + (f", {aside} more" if aside else "")
-
-
-def wrapped(text: str, indent: str = "  ") -> list[str]:
-    width = min(max(shutil.get_terminal_size((_WIDEST, 24)).columns, 40), _WIDEST)
-    return textwrap.wrap(
-        printable(text), width, initial_indent=indent, subsequent_indent=" " * len(indent)
-    )
 
 
 def _standing(incident: Incident, dated: bool) -> str:
