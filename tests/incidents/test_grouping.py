@@ -24,6 +24,7 @@ def fleet(*faults):
     return gpus
 
 
+OWN_INLET = replace(finding("cooling_drift", "position"), evidence={"hotter_k": 5.5})
 LOOP_A = "n0 n2 n4 n6"
 CASES = {
     "a failed fan and all its symptoms": (
@@ -43,6 +44,14 @@ CASES = {
     "dry paste in a warm loop": (
         [(LOOP_A, WARM_LOOP), ("n0/gpu1", SLOWED), ("n0/gpu1", PASTE)],
         {("zone_drift", "loop A", 8), ("cooling_drift", "n0/gpu1", 1)},
+    ),
+    "hosts of a warm loop whose neighbours are on another": (
+        [
+            (LOOP_A, WARM_LOOP),
+            ("n0 n2", OWN_INLET),
+            ("n4/gpu0", replace(OWN_INLET, evidence={"hotter_k": 12})),
+        ],
+        {("zone_drift", "loop A", 8), ("cooling_drift", "n4/gpu0", 1)},
     ),
     "a host's airflow in a warm loop": (
         [("n0 n2 n4", WARM_LOOP), ("n6", replace(finding("zone_drift", "airflow"), scope="host"))],

@@ -79,10 +79,6 @@ def test_a_week_is_set_beside_the_one_before_in_text_and_on_a_page(month, state,
     assert review["lost_gpu_hours_change"] == pytest.approx(true_h(0) - true_h(1), rel=0.03)
     text = printed("report", *LAST_WEEK, "--html", tmp_path / "week.html", *state)
     page.goto((tmp_path / "week.html").as_uri())
-    open("/tmp/fg_text", "w").write(text)
-    page.screenshot(
-        path="/tmp/fg_r.png", full_page=True, clip={"x": 0, "y": 0, "width": 1280, "height": 2300}
-    )
     job = review["jobs"][0]
     for words in (
         "The loss is up by",
@@ -118,11 +114,6 @@ def test_a_decision_holds_in_commands_alerts_and_the_page(month, state, page):
         page.get_by_label("Note").fill("ticket 7")
         page.keyboard.press("Enter")
         expect(entry).to_contain_text("Acknowledged · “ticket 7”")
-        page.screenshot(
-            path="/tmp/fg_d.png",
-            full_page=True,
-            clip={"x": 0, "y": 0, "width": 1280, "height": 1400},
-        )
         page.goto("about:blank")
     assert "Note: ticket 7" in " ".join(printed("incidents", *state).split())
 

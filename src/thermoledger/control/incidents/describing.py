@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 
 from thermoledger.control.figures import DeviceFigures
-from thermoledger.control.incidents.grouping import Case, Group
+from thermoledger.control.incidents.grouping import Case, Group, hotter_k
 from thermoledger.control.incidents.incident import SEVERITIES, Incident
 from thermoledger.diagnosis.findings import Finding
 from thermoledger.diagnosis.kinds import FINDING_KINDS, KINDS
@@ -22,7 +22,7 @@ def incident_of(group: Group) -> Incident:
     cases = [*group.cases, *group.explained]
     findings = [finding for case in cases for finding in case.findings]
     gpus = {case.gpu.device.id: case.gpu for case in cases}
-    worst = max(group.cases, key=lambda case: (_hotter_k(case.lead) or 0.0, case.gpu.device.id))
+    worst = max(group.cases, key=lambda case: (hotter_k(case.lead) or 0.0, case.gpu.device.id))
     lead, place = worst.lead, _place(group)
     kinds = sorted({finding.kind for finding in findings}, key=KINDS.index)
     waiting = [case.lead for case in group.cases if not case.lead.verifying]
@@ -43,7 +43,7 @@ def incident_of(group: Group) -> Incident:
         since_s=min((c.lead.since_s for c in group.cases if c.lead.since_s), default=None),
         severity=min((FINDING_KINDS[kind].severity for kind in kinds), key=SEVERITIES.index),
         lost_gpu_hours_per_day=round(24 * _lost_gpus(cases), 2),
-        hotter_k=max(filter(None, map(_hotter_k, findings)), default=None),
+        hotter_k=max(filter(None, map(hotter_k, findings)), default=None),
         state="verifying" if all(finding.verifying for finding in findings) else "open",
     )
 
@@ -62,7 +62,7 @@ def _reason(group: Group, worst: Case, cases: Sequence[Case]) -> str:
     gpu_count = len({case.gpu.device.id for case in cases})
     host_count = len({case.gpu.device.host for case in cases})
     who = counted(gpu_count, "GPU") + (f" on {host_count} hosts" if host_count > 1 else "")
-    rises_k = [rise_k for case in group.cases if (rise_k := _hotter_k(case.lead))]
+    rises_k = [rise_k for case in group.cases if (rise_k := hotter_k(case.lead))]
     by = f", typically by {statistics.median(rises_k):.1f} K" if len(rises_k) > 1 else ""
     slowed = {c.gpu.device.id for c in cases if any(f.kind == "overheating" for f in c.findings)}
     also = (
@@ -81,10 +81,6 @@ def _next_step(group: Group, lead: Finding) -> str:
         supply = "coolant temperature and flow" if group.scope == "loop" else "air supply"
         return f"Check the {supply} of {_place(group)} before opening any host."
     return lead.next_step
-
-
-def _hotter_k(finding: Finding) -> float | None:
-    return finding.evidence.get("hotter_k", finding.evidence.get("offset_k"))
 
 
 def _lost_gpus(cases: Sequence[Case]) -> float:

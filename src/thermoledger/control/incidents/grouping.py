@@ -1,5 +1,6 @@
 """Which findings belong together: a GPU's symptoms with their cause, and GPUs with their place."""
 
+import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -19,6 +20,12 @@ _SHARED_SCOPES: tuple[Scope, ...] = ("fleet", "zone", "loop", "rack", "host")  #
 _SPREADING = {"zone_drift", "overheating", "power_brake", ("hot_peer", "host"), ("missing", "host")}
 # These kinds' causes only say how the fault was seen.
 _ONE_CAUSE = ("overheating", "memory_heat", "hotspot_gap", "fan_fault")
+_WARM_INLET_SIGNS = (
+    ("cooling_drift", "position"),
+    ("cooling_drift", "unclear"),
+    ("hot_peer", "device"),
+)
+_AS_WARM_FACTOR = 1.3
 _LEAST_SHARE_OF_HOSTS = 0.5
 
 
@@ -121,13 +128,14 @@ class _Grouper:
                 self._shared.setdefault((group.scope, group.name), []).append(group)
 
     def _explaining(self, case: Case) -> Group | None:
-        if _role(case.lead) not in ("shared", "symptom"):
+        if _role(case.lead) == "apart":
             return None
-        for scope in reversed(_SHARED_SCOPES):
-            for group in self._shared.get((scope, case.name_in(scope)), ()):
-                if case.lead.kind != "zone_drift" or group.cases[0].cause == case.cause:
-                    return group
-        return None
+        shared = (
+            group
+            for scope in reversed(_SHARED_SCOPES)
+            for group in self._shared.get((scope, case.name_in(scope)), ())
+        )
+        return next((group for group in shared if _explains(group, case)), None)
 
     def _by_place(self, alike: list[Case]) -> Iterator[Group]:
         scope, cause = _scope(alike[0]), alike[0].cause
@@ -163,6 +171,27 @@ class _Grouper:
                 name: len({gpus[row].device.host for row in rows}) for name, rows in places.items()
             }
         return self._host_counts[scope]
+
+
+def _explains(group: Group, case: Case) -> bool:
+    """Whether a shared cause accounts for a case in the same place."""
+    if case.lead.kind == "zone_drift":
+        return group.cases[0].cause == case.cause
+    if _role(case.lead) != "own":
+        return True
+    if case.cause not in _WARM_INLET_SIGNS or group.scope == "host":
+        return False
+    peers = case.gpu.diagnosis.peers if case.gpu.diagnosis else None
+    if any(f.kind == "hot_peer" for f in case.findings) and peers and peers.scope == "host":
+        return False  # it is hotter than others that share all its cooling
+    # Its neighbours may be on another loop, so that the shared warmth looks like its own.
+    own_k = hotter_k(case.lead)
+    shared_k = statistics.median(hotter_k(each.lead) or 0.0 for each in group.cases)
+    return own_k is not None and own_k <= _AS_WARM_FACTOR * shared_k
+
+
+def hotter_k(finding: Finding) -> float | None:
+    return finding.evidence.get("hotter_k", finding.evidence.get("offset_k"))
 
 
 def _scope(case: Case) -> Scope:
