@@ -1,10 +1,14 @@
+from types import SimpleNamespace
+
 import pytest
 from msgspec.structs import replace
 
 from tests.support.figures import figures_of, finding
 from thermoledger.control.incidents.decisions import decision_on, incidents_of
+from thermoledger.ledger.ledger import open_ledger
 from thermoledger.model.devices import gpu_device
 from thermoledger.model.topology import Position
+from thermoledger.server.state import incidents as server_incidents
 
 WARM_LOOP = replace(finding("zone_drift", "inlet"), scope="loop", evidence={"hotter_k": 5})
 HOT_HOST, SLOWED = finding("hot_peer", "host"), finding("overheating", "slowed")
@@ -125,8 +129,26 @@ def test_it_reopens_only_when_clearly_worse(action, until_s, now, is_worse):
     assert (after(action, ONE, now, until_s).state == "open") == is_worse
 
 
-def test_a_decision_ends_with_its_time_or_its_incident_but_not_when_the_incident_shrinks():
-    again = [("n0/gpu0", replace(PASTE, since_s=150))]
-    assert after("silence", ONE, ONE, 199).state == after("ack", ONE, again).state == "open"
-    assert after("silence", ONE, again, 300).state == "silenced"
+def test_a_silence_runs_out_and_a_decision_outlasts_a_shrinking_incident():
+    assert after("silence", ONE, ONE, 199).state == "open"
     assert after("ack", [("n0", PASTE)], ONE).state == "acknowledged"
+
+
+def test_a_server_remembers_that_it_got_worse_and_forgets_once_it_has_ended(tmp_path, monkeypatch):
+    def state_with(*faults):
+        gpus = fleet(*faults)
+        live.all_figures, live.diagnosis = lambda _: gpus, {"new": object()}
+        incidents.follow()
+        return [each.state for each in incidents.current()]
+
+    monkeypatch.setattr(server_incidents, "ENDED_AFTER_S", 0.0)
+    live = SimpleNamespace(is_leader=True, ready=SimpleNamespace(is_set=lambda: True))
+    with open_ledger(tmp_path) as ledger:
+        incidents = server_incidents.Incidents(ledger, live)
+        assert incidents.current() is None
+        for interlude in ([*ONE, ("n0/gpu0", SLOWED)], []):
+            state_with(*ONE)
+            assert incidents.decide("n0/gpu0", "ack", None, "").state == "acknowledged"
+            assert state_with(*ONE) == ["acknowledged"]
+            state_with(*interlude)
+            assert state_with(*ONE) == ["open"]

@@ -73,12 +73,22 @@ def latest_decision(incident: Incident, decisions: Sequence[Decision]) -> Decisi
     return None
 
 
+def spent_decisions(
+    decisions: Sequence[Decision], incidents: Sequence[Incident], now_s: float
+) -> list[Decision]:
+    """Silences that have run out, and other decisions whose incident has ended."""
+    in_force = {latest_decision(incident, decisions) for incident in incidents}
+    return [
+        decision
+        for decision in decisions
+        if (decision not in in_force if decision.until_s is None else decision.until_s <= now_s)
+    ]
+
+
 def _decided(incident: Incident, decisions: Sequence[Decision], now_s: float) -> Incident:
     decision = latest_decision(incident, decisions)
     if decision is None or (decision.until_s is not None and decision.until_s <= now_s):
         return incident
-    if decision.action != "silence" and decision.time_s < (incident.since_s or 0.0):
-        return incident  # it ended, and this is a new one
     if decision.action == "reopen":
         return replace(incident, state="open", note=decision.note, reopened=decision.worse)
     if worse := _how_worse(incident, decision):

@@ -58,7 +58,9 @@ def _place(group: Group) -> str:
 
 def _reason(group: Group, worst: Case, cases: Sequence[Case]) -> str:
     if group.scope == "gpu":
-        return " ".join(finding.reason for finding in worst.findings[:2])
+        lead, *others = worst.findings
+        gravest = sorted(others, key=lambda finding: KINDS.index(finding.kind))[:1]
+        return " ".join(finding.reason for finding in (lead, *gravest))
     gpu_count = len({case.gpu.device.id for case in cases})
     host_count = len({case.gpu.device.host for case in cases})
     who = counted(gpu_count, "GPU") + (f" on {host_count} hosts" if host_count > 1 else "")

@@ -162,8 +162,11 @@ def _nodes(incidents: Sequence[Incident], lost_s: Mapping[str | None, float]) ->
 
 
 def _node(host: str | None, own: list[Incident], shared: list[Incident], lost: float) -> Node:
-    reasons = [f"{each.title}." for each in own]
-    reasons += [f"One of {counted(len(each.hosts), 'host')} in {each.title}." for each in shared]
+    reasons = [f"{each.title}. {each.reason}" for each in own]
+    reasons += [
+        f"It shares an incident of {counted(len(each.hosts), 'host')} ({each.title})."
+        for each in shared
+    ]
     step = "See what has changed since: `thermoledger explain` takes a host's name."
     first = next(iter(own + shared), None)
     return Node(

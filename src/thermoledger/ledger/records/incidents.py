@@ -68,3 +68,10 @@ def decide(
         documents.remove(connection, KIND, key=incident.id)
         documents.put(connection, KIND, [Document(incident.id, now_s, decision)])
         events.add(connection, [told])
+
+
+def drop_decision(database: Database, decision: Decision) -> None:
+    """Unless a newer one has taken its place."""
+    with database.writing(KIND) as connection:
+        key, before_s = decision.incident_id, decision.time_s + 1e-3
+        documents.remove(connection, KIND, key=key, before_s=before_s)

@@ -79,7 +79,7 @@ def install(app: FastAPI, context: Context) -> None:
         return json_response(
             {
                 "counts": {"all": len(listed), "hosts": len(hosts), "cooling": len(cooling)}
-                | {"gpus": len(everything) - len(hosts)}
+                | {"gpus": sum(each.device.kind == "gpu" for each in listed)}
                 | {"silent": sum(map(triage.is_silent, listed))}
                 | Counter(map(triage.level_of, listed)),
                 "kinds": [(kind, kinds[kind]) for kind in KINDS if kinds[kind]],

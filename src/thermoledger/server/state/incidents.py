@@ -1,10 +1,17 @@
 """The fleet's incidents, worked out again as its diagnosis and the decisions on them change."""
 
+import contextlib
 import threading
 import time
 
 from thermoledger.control.figures import DeviceFigures
-from thermoledger.control.incidents.decisions import Action, incidents_of, latest_decision
+from thermoledger.control.incidents.decisions import (
+    Action,
+    Decision,
+    incidents_of,
+    latest_decision,
+    spent_decisions,
+)
 from thermoledger.control.incidents.incident import Incident
 from thermoledger.control.triage import is_alarming
 from thermoledger.ledger.ledger import Ledger
@@ -14,6 +21,8 @@ from thermoledger.store.database import StoreError
 
 # A fleet of 10,000 is looked at twice a minute, and at once when its diagnosis changes.
 _PERIOD_S_PER_DEVICE = 0.003
+# An incident that returns after being gone this long is a new one, and is not acknowledged.
+ENDED_AFTER_S = 3600.0
 
 
 class Incidents:
@@ -25,6 +34,7 @@ class Incidents:
         self._decisions = records.load_decisions(self._database)
         self._diagnosis: object = None
         self._due_s = 0.0
+        self._spent_since_s: dict[Decision, float] = {}
 
     def current(self) -> list[Incident] | None:
         """Ranked. None until the fleet has been assessed."""
@@ -65,8 +75,20 @@ class Incidents:
         self.alarming = [d for d in devices if d.device.id not in told and is_alarming(d)]
         if self._diagnosis or not any(each.device.kind == "gpu" for each in devices):
             self._current = found
+            if self._fleet.is_leader:
+                with contextlib.suppress(StoreError):
+                    self._tend_decisions(found, now_s)
+
+    def _tend_decisions(self, found: list[Incident], now_s: float) -> None:
+        self._spent_since_s = {
+            decision: self._spent_since_s.get(decision, now_s)
+            for decision in spent_decisions(self._decisions, found, now_s)
+        }
+        for decision, since_s in self._spent_since_s.items():
+            if now_s - since_s >= ENDED_AFTER_S:
+                records.drop_decision(self._database, decision)
         # Stored, so that one which only hovers around "clearly worse" does not close again.
-        for incident in found if self._fleet.is_leader else ():
+        for incident in found:
             decision = latest_decision(incident, self._decisions) if incident.reopened else None
             if decision and decision.action != "reopen":
                 records.decide(self._database, incident, "reopen", now_s, note=decision.note)
