@@ -106,7 +106,7 @@ def test_figures_and_the_ledgers_readings_as_tables(save, tmp_path):
         (pl.DataFrame(schema={"time": pl.Int64, "temp": pl.Int64}), {}, "no rows"),
         ("log.csv", {"timezone": "Mars"}, "not a time zone"),
         ("log.csv", {"interval_s": 0}, "above 0"),
-        ("log.csv", {"since": "1d"}, "no GPU readings"),
+        ("log.csv", {"since": "1d", "until": "2d"}, "before --until"),
     ],
 )
 def test_refusals(source, options, cause):
