@@ -1,20 +1,23 @@
 """Drift on years of real servers, and on hourly means: python -m benchmarks.drift_years.
 
-Four servers of Cornell's BioHPC (charlottegressel/dc_workload_pipeline, MIT) logged the hourly mean
-of their GPUs for one to three years. They carry no health labels. Diagnosis sees them up to each
+Four servers of Cornell's BioHPC (charlottegressel/dc_workload_pipeline, MIT) logged their GPUs
+every hour for one to three years. They carry no health labels. Diagnosis sees them up to each
 month's start, as one fleet and each alone, and every drift is printed beside what the rows show at
 equal power. Simulated fleets, reduced to hourly means, show what such data can still reveal.
 """
 
 import argparse
-import csv
-import io
 import tarfile
-from datetime import UTC, date, datetime, timedelta
+import tempfile
+from datetime import UTC, date, timedelta
+from pathlib import Path
 
 import numpy as np
 
 from tests.support.components import DATA_DIR
+from thermoledger.diagnosis.daily.days import joined
+from thermoledger.logs.options import LogNotes, LogOptions
+from thermoledger.logs.reader import read_logs
 from thermoledger.model.devices import gpu_device
 from thermoledger.model.series import Series, Track
 from thermoledger.sim.ageing import AgeingFleet, Fault, racked_devices
@@ -25,31 +28,16 @@ DAY_S, HOUR_S = 86_400, 3600
 EPOCH = date(1970, 1, 1)
 
 
-def read_servers(path):
-    with tarfile.open(path) as archive:
-        for member in filter(tarfile.TarInfo.isfile, archive):
-            text = io.TextIOWrapper(archive.extractfile(member), "utf-8-sig")
-            rows = [row for row in csv.DictReader(text, delimiter="\t") if _is_whole(row)]
-            by_time = {
-                _time_s(row): (float(row["tempave"]), float(row["powerave"])) for row in rows
-            }
-            time_s = np.array(sorted(by_time))
-            die_c, power_w = np.array([by_time[each] for each in time_s]).T
-            tracks = {
-                "die": Track(time_s, die_c, HOUR_S),
-                "power_w": Track(time_s, power_w, HOUR_S),
-            }
-            yield Series(gpu_device(host=rows[0]["name"]), tracks)
-
-
-def _is_whole(row):
-    return all(
-        (row[key] or "NULL") != "NULL" and float(row[key]) for key in ("tempave", "powerave")
-    )
-
-
-def _time_s(row):
-    return datetime.fromisoformat(row["timestamp"]).replace(tzinfo=UTC).timestamp()
+def read_servers(path, temperature="tempmax"):
+    """As `report` reads them. It takes each hour's maximum unless told to take the mean."""
+    options = LogOptions(columns=((temperature, "die"),), timezone=UTC)
+    pieces = {}
+    with tempfile.TemporaryDirectory() as folder, tarfile.open(path) as archive:
+        archive.extractall(folder, filter="data")
+        for file in sorted(Path(folder).rglob("*.txt")):
+            device = gpu_device(host=file.name.partition("_")[0])
+            pieces[device] = list(read_logs([str(file)], options, LogNotes()))
+    return [Series(device, joined(own).tracks) for device, own in pieces.items()]
 
 
 def by_day(series):
@@ -71,7 +59,8 @@ def drifts(servers, days_of_month=(1,)):
 def rows_hotter_k(server, when):
     """The last week against the first month, at the powers that both have, in 10% steps."""
     die, power = server.tracks["die"], server.tracks["power_w"]
-    end_s, step = (when - EPOCH).days * DAY_S, np.rint(10 * np.log(power.values))
+    power_w = np.interp(die.time_s, power.time_s, power.values).clip(min=1)
+    end_s, step = (when - EPOCH).days * DAY_S, np.rint(10 * np.log(power_w))
     first = die.time_s < die.time_s[min(24 * 30, len(die) - 1)]
     last = (die.time_s < end_s) & (die.time_s >= end_s - 7 * DAY_S)
     changes_k = [
@@ -104,8 +93,9 @@ def print_simulated(seeds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--days", type=int, nargs="+", default=[1], help="of each month, to cut at")
+    parser.add_argument("--temperature", choices=("tempmax", "tempave"), default="tempmax")
     args = parser.parse_args()
-    servers = list(read_servers(DATA_DIR / ARCHIVE))
+    servers = read_servers(DATA_DIR / ARCHIVE, args.temperature)
     for name, fleets in (("As one fleet", [servers]), ("Each alone", [[s] for s in servers])):
         cuts = [cut for fleet in fleets for cut in drifts(fleet, args.days)]
         raised = [cut for cut in cuts if cut[2]]

@@ -70,7 +70,7 @@ def test_real_healthy_cards_raise_nothing(tmp_path):
 
 
 def test_years_of_real_servers_show_no_drift():
-    cuts = list(drifts(list(read_servers(real_data(ARCHIVE)))))
+    cuts = list(drifts(read_servers(real_data(ARCHIVE))))
     assert len(cuts) > 80
     assert [(when, server.device.host) for when, server, finding in cuts if finding] == []
 
@@ -222,7 +222,8 @@ def test_a_lost_gpu_keeps_its_last_temperature_through_an_import(tmp_path):
     rows = [f"{MIDNIGHT_S + 10 * n},0,{91 if n < 30 else '[GPU is lost]'}" for n in range(150)]
     (log := tmp_path / "log.csv").write_text("\n".join(["timestamp,index,temperature.gpu", *rows]))
     assert main(["import", str(log), "--host", "a", "--state-dir", str(tmp_path)]) == 0
-    for result in (api.report(log), api.status(tmp_path, at_s=MIDNIGHT_S + 1490)):
+    later = [api.status(tmp_path, at_s=MIDNIGHT_S + after_s) for after_s in (1490, 3 * DAY_S)]
+    for result in (api.report(log), *later):
         (finding,) = result["devices"][0]["findings"]
         assert (finding["cause"], finding["since_s"]) == ("lost", MIDNIGHT_S + 300)
         assert finding["evidence"] == {"last_die_c": 91}

@@ -39,6 +39,7 @@ class Digest:
     threshold_c: float
     symptoms: Symptoms
     lost_s: float | None
+    last_c: dict[str, float]
     link_trends: list[LinkTrend]
     link_errors_per_hour: float | None
     stays: list[Stay]
@@ -84,6 +85,7 @@ def digest(
         free_clock_mhz=next(filter(None, (day.free_clock_mhz for day in reversed(told))), None),
         threshold_c=threshold_c,
         symptoms=symptoms_of(observations, since_s),
+        last_c=next((o.last_c for o in reversed(observations) if o.last_c), {}),
         lost_s=_lost_since_s(observations),
         link_trends=link_trends(observations),
         link_errors_per_hour=errors_per_hour(observations),

@@ -130,6 +130,7 @@ class Observation(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     gaps: dict[str, Gap] = msgspec.field(default_factory=dict)
     fans: dict[str, FanResponse] = msgspec.field(default_factory=dict)  # by channel
     lost_s: float | None = None  # since when it has said that it is lost, if the day ended so
+    last_c: dict[str, float] = msgspec.field(default_factory=dict)  # by sensor
     profile: Profile | None = None
     is_coarse: bool = False  # its readings are too far apart for the temperature to lag the power
     links_s: float = 0.0  # how long link counters were watched

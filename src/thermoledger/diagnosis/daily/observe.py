@@ -94,6 +94,11 @@ def _observation(series: Series, day: int, fitted: _Fitted | None) -> Observatio
         gaps=signs.gaps(tracks),
         fans=signs.fans(tracks),
         lost_s=_lost_s(tracks),
+        last_c={
+            n: brief(tracks[n].values[-1])
+            for n in (channels.DIE, *signs.GAP_SENSORS)
+            if n in tracks
+        },
         **_thermal(tracks, fitted),
         **_links(tracks),
     )

@@ -59,7 +59,8 @@ def _detect_one(survey: Survey, row: int, host_last_s: float) -> Finding | None:
 def _finding(
     cause: str, reason: str, subject: Subject, since_s: float | None, silent_s: float | None
 ) -> Finding:
-    last_c = {name: subject.last[name] for name in channels.TEMPERATURES if name in subject.last}
+    last = {**(subject.digest.last_c if subject.digest else {}), **subject.last}
+    last_c = {name: last[name] for name in channels.TEMPERATURES if name in last}
     return Finding(
         kind="missing",
         cause=cause,

@@ -170,12 +170,13 @@ class DriftTable:
     def _is_confirmed(
         self, rise: Rise, days: Days, subject: View, gain: Floats, needed: Floats
     ) -> Mask:
-        """A slope from coarse readings counts if it lasts, and the same days are hotter too."""
+        """A slope from coarse readings counts if it lasts, and those days are hotter to match."""
         latest = np.where(days.slot >= days.count - COARSE_DAYS, days.pack(gain), np.inf)
         lasting = np.fmin.reduce(latest, axis=1) - mean_over(days.pack(gain), rise.baseline)
         hotter_k = rise.change_in(days.pack(subject(self.level_k)))
-        share = self.gain_share
-        return np.asarray((lasting >= share * needed / 2) & (hotter_k >= share * COARSE_HOTTER_K))
+        implied_k = np.expm1(rise.shift) * self.rise_k
+        share, least_k = self.gain_share, np.maximum(COARSE_HOTTER_K, implied_k / 2)
+        return np.asarray((lasting >= share * needed / 2) & (hotter_k >= share * least_k))
 
     def test_level(
         self, values_k: Floats, least_k: float, subject: View, against: View = np.zeros_like
