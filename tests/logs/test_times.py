@@ -46,6 +46,11 @@ def test_dates_and_epochs(save, stamp, later_s):
     assert log.notes.dated
 
 
+def test_hourly_times_saved_as_a_spreadsheets_days_are_not_taken_for_seconds(save):
+    rows = "".join(f"{46266 + hour / 24:.6f},50\n" for hour in range(30))
+    assert "spreadsheet's days" in refusal(save("time,temp\n" + rows))
+
+
 def test_date_and_time_in_two_columns(save):
     assert read(save("Date,Time,temp\n2026-04-21,20:54:20,50\n"), timezone=UTC).times() == [
         MOMENT_S

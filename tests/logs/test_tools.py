@@ -104,6 +104,14 @@ def test_gpu_burn_takes_its_times_from_its_length_or_its_summaries(save):
     assert "length is unknown" in refusal(save("".join(BURN)))
 
 
+def test_of_several_tools_in_one_file_the_fullest_log_is_read(save):
+    screens = "".join(screen(0, 60) + screen(1, 61) + screen(2, 62))
+    assert read(save(answer(0, {"1A": 30}) + screens)).values() == [60, 61, 62]
+    assert read(save("".join(BURN) + "\n" + screens)).values() == [60, 61, 62]
+    assert read(save(CSV + "".join(BURN))).values() == [50, 60]
+    assert read(save("time,temp,raw\n0,50,RAM 1/8MB (lfb) GPU@50C\n")).values() == [50]
+
+
 def test_a_real_burn():
     log = read(real_data("gpu-burn/v100x8.txt"))
     assert [device.index for device in log.devices.values()] == list(range(8))

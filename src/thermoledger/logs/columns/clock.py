@@ -177,7 +177,10 @@ def _as_numbers(cells: pl.Series, thousands_mark: str | None) -> Floats:
 
 def _steps_like_days(numbers: Floats) -> bool:
     steps = np.diff(np.unique(numbers))
-    return bool(len(steps)) and float(np.median(steps)) < 0.02
+    step = float(np.median(steps)) if len(steps) else 1.0
+    # An hour is 0.041667 days, and no logger waits that many seconds.
+    is_odd = abs(step - round(step, 2)) > 1e-4 and abs(step * 48 - round(step * 48)) < 1e-3
+    return step < 0.02 or is_odd
 
 
 def _split(cells: pl.Series) -> pl.DataFrame:

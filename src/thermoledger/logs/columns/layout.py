@@ -1,5 +1,6 @@
 """Which of a table's columns give the time, the device and each channel."""
 
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -103,6 +104,7 @@ class Roles:
         return self.stated(name) or self._recognised(name)
 
     def _recognised(self, name: str) -> Meaning | None:
+        name = unicodedata.normalize("NFKC", name)
         return next(filter(None, (dialect(name) for dialect in self._dialects)), co.recognise(name))
 
     def layout(self, names: Sequence[str], *, by_position: bool = True) -> Layout:

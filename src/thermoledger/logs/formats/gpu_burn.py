@@ -10,6 +10,8 @@ from thermoledger.logs.columns.identity import device_of
 from thermoledger.logs.columns.names import INDEX, NAME, UUID
 from thermoledger.logs.dates import parse_stamp
 from thermoledger.logs.files.lines import Block, numbered_lines
+from thermoledger.logs.formats import smi_screen
+from thermoledger.logs.formats.delimited.header import holds_table
 from thermoledger.logs.gathering.recording import LogFile
 from thermoledger.logs.options import quoted
 from thermoledger.model import channels
@@ -18,6 +20,7 @@ from thermoledger.model.errors import ThermoledgerError
 from thermoledger.sources.validation import is_valid
 
 _MARK = "%  proc'd: "
+_LONGEST_LINE = 4000
 _PROGRESS = re.compile(r"\b(\d{1,3}\.\d)% +proc'd: (.*) errors: .* temps: (.*)")
 _TEMPERATURE = re.compile(r"(\d{1,4}) C|--")
 _GPU = re.compile(r"GPU (\d{1,4}): (.{1,100}) \(UUID: (\S+)\)")
@@ -34,13 +37,16 @@ class _Run:
 
 
 def recognises(first: Block) -> bool:
-    return _MARK.encode() in first.data
+    """A table or a loop of nvidia-smi's screens beside it has power too, and goes first."""
+    if _MARK.encode() not in first.data or smi_screen.is_looped(first):
+        return False
+    return not holds_table(first.opening_lines())
 
 
 def read(file: LogFile, first: Block, others: Iterator[Block]) -> None:
     run = _Run()
     for number, line in numbered_lines(first, others):
-        progress = _PROGRESS.search(line) if _MARK in line else None
+        progress = _PROGRESS.search(line[:_LONGEST_LINE]) if _MARK in line else None
         gpu, duration = _GPU.match(line.strip()), _DURATION.search(line)
         starts_again = gpu or duration or (progress and float(progress[1]) < run.percentage)
         if run.dies_c and starts_again:

@@ -17,7 +17,7 @@ from thermoledger.logs.rows.records import Record, Records
 from thermoledger.model import channels
 from thermoledger.model.text import printable
 
-_HEADER = re.compile(r'\s*"?Date"?([,;\t])"?Time"?\1', re.IGNORECASE)
+_HEADER = re.compile(r'[\s"]*Date[ "]*([,;\t])[ "]*Time[ "]*\1', re.IGNORECASE)
 _OWN_NAMES = re.compile(r"\[Yes/No\]|(Virtual|Physical) Memory \w+ \[|CPU (Package|\(Tctl)", re.I)
 _FLAGS = {
     "Performance Limit - Thermal [Yes/No]": channels.THERMAL_THROTTLE,
@@ -32,12 +32,13 @@ def recognises(first: Block) -> bool:
 def read(file: LogFile, first: Block, others: Iterator[Block]) -> None:
     records = Records(file)
     gpus: list[dict[str, int]] = []
-    separator, width = "", 0
+    separator, width, has_gpu = "", 0, False
     for number, line in numbered_lines(first, others):
         if header := _HEADER.match(line):
             separator = header[1]
             names = split(line.rstrip(f"{separator} "), separator)
             gpus, width = _columns_by_gpu(file, names), len(names)
+            has_gpu |= bool(gpus)
         elif width and re.match(r'\s*"?\d', line):  # not a title, nor the footer
             cells = split(line, separator)
             if len(cells) < width or any(cells[width:]):
@@ -47,7 +48,7 @@ def read(file: LogFile, first: Block, others: Iterator[Block]) -> None:
                 record: Record = {name: cells[position] for name, position in positions.items()}
                 record |= {"date": cells[0], "time": cells[1], "index": str(index)}
                 records.add(number, record)
-    if not gpus:
+    if not has_gpu:
         raise NoTemperatureError(f"{file.name}: this HWiNFO log has no GPU's temperature")
     records.finish()
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from thermoledger.logs.files.lines import Block, numbered_lines
+from thermoledger.logs.formats import smi_screen
 from thermoledger.logs.gathering.recording import MAX_DEVICES, LogFile
 from thermoledger.logs.options import NoTemperatureError
 from thermoledger.logs.rows.records import Record, Records
@@ -58,7 +59,9 @@ _COLUMNS = {
 
 
 def recognises(first: Block) -> bool:
-    return _BANNER.encode() in first.data
+    """One answer that only introduces a loop of screens is passed over."""
+    answers = first.data.count(_BANNER.encode())
+    return answers > 1 or (answers == 1 and not smi_screen.is_looped(first))
 
 
 def read(file: LogFile, first: Block, others: Iterator[Block]) -> None:

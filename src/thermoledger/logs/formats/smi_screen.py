@@ -28,6 +28,11 @@ def recognises(first: Block) -> bool:
     return not holds_table(others)
 
 
+def is_looped(first: Block) -> bool:
+    """Whether there are more screens than one before a job and one after it."""
+    return first.data.count(_BANNER.encode()) > 2
+
+
 def read(file: LogFile, first: Block, others: Iterator[Block]) -> None:
     records = Records(file)
     screens: dict[str | None, _Screen] = {}

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from thermoledger.logs.dates import parse_stamp
 from thermoledger.logs.files.lines import Block, numbered_lines
+from thermoledger.logs.formats.delimited.header import holds_table
 from thermoledger.logs.gathering.recording import LogFile
 from thermoledger.logs.options import quoted
 from thermoledger.logs.rows.snapshots import UNTIMED, Snapshots
@@ -24,7 +25,10 @@ _GPU_ALONE = ("GPU", "VDD_GPU", "VDD_SYS_GPU", "POM_5V_GPU")
 
 
 def recognises(first: Block) -> bool:
-    return any(_START.search(line) and _ZONE.search(line) for line in first.opening_lines())
+    """A table that only keeps the raw line in a column is read as a table."""
+    lines = first.opening_lines()
+    has_one = any(_START.search(line) and _ZONE.search(line) for line in lines)
+    return has_one and not holds_table(lines)
 
 
 def read(file: LogFile, first: Block, others: Iterator[Block]) -> None:
