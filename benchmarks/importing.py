@@ -1,7 +1,7 @@
 """What `import` costs for a wide fleet: `python -m benchmarks.importing`.
 
-It imports a short log of many GPUs, and then a week from a real Prometheus, beside fetching the same
-samples without storing them. The readings are simulated. Times are CPU time unless they say so.
+It imports a short log of many GPUs, and then a week from a real Prometheus, beside fetching the
+same samples without storing them. The readings are simulated. Times are CPU time unless marked.
 """
 
 import argparse
@@ -52,7 +52,16 @@ class Fleet:
         die_c = (self._die_c + 0.4 * noise[2]).round()
         memory_c, zeros = (8 + 0.95 * self._die_c).round(), 0 * die_c
         clock_mhz = np.where(self._busy, 1980, 345)
-        return [die_c, memory_c, power_w, self._energy_mj, 100 * self._busy, clock_mhz, zeros, zeros]
+        return [
+            die_c,
+            memory_c,
+            power_w,
+            self._energy_mj,
+            100 * self._busy,
+            clock_mhz,
+            zeros,
+            zeros,
+        ]
 
 
 def wide_log(folder: Path, gpus: int, rows: int) -> None:

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from thermoledger.history.ageing import reference_cycles
-from thermoledger.history.rainflow import Rainflow
+from thermoledger.history.rainflow import Rainflow, Rainflows
 from thermoledger.model.series import Floats
 
 MIN_RANGE_K = 3
@@ -35,6 +35,20 @@ def cycles_of(counted: Rainflow, earlier: Sequence[Cycles] = ()) -> Cycles:
         damage + sum(part.closed_reference_cycles for part in earlier),
         counted.residue,
     )
+
+
+def cycles_of_each(counted: Rainflows) -> list[Cycles]:
+    range_k = np.abs(counted.ends[1] - counted.ends[0])
+    large = range_k >= MIN_RANGE_K - _ROUNDING_K
+    range_k, owners, count = range_k[large], counted.owners[large], len(counted.residues)
+    damage = reference_cycles(range_k, np.maximum(*counted.ends)[large])
+    whole_k = (range_k + _ROUNDING_K).astype(np.intp)
+    width = int(whole_k.max(initial=0)) + 1
+    table = np.bincount(owners * width + whole_k, minlength=count * width).reshape(count, width)
+    lengths = ((table > 0) * np.arange(1, width + 1)).max(axis=1).tolist()
+    by_range = [row[:length] for row, length in zip(table.astype(np.float64), lengths, strict=True)]
+    totals = np.bincount(owners, damage, count).astype(np.float64).tolist()
+    return list(map(Cycles, by_range, totals, counted.residues))
 
 
 def joined_residues(parts: Sequence[Cycles]) -> Floats:

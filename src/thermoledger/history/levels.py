@@ -5,12 +5,14 @@ Levels are 0.1 K apart, and a temperature belongs to the level at or just above 
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from thermoledger.model.series import Floats
+from thermoledger.history.rainflow import Rainflows
+from thermoledger.model.series import Cuts, Floats
 
 LEVELS_PER_K = 10
 _ROUNDING_LEVELS = 1e-7
@@ -80,6 +82,27 @@ def levels_of(
         steps += total(old, np.concatenate([part.crossing_steps for part in earlier]))
     (used,) = np.logical_or(seconds, steps).nonzero()
     return Levels((used + lowest).astype(np.float64), seconds[used], shortfall[used], steps[used])
+
+
+def levels_of_each(
+    held_c: Floats, held_s: Floats, cuts: Cuts, counted: Rainflows, rearm_k: float
+) -> list[Levels]:
+    """As `levels_of` for each stretch, from one table in which each has a range of rows."""
+    held = _levels(held_c)
+    rearmed = _levels(np.minimum(*counted.ends)) + _level(rearm_k)
+    peaks = _levels(np.maximum(*counted.ends))
+    crossing = rearmed < peaks
+    lowest = int(held.min())
+    width, count = int(held.max()) - lowest + 1, len(cuts.starts)
+    rows, offsets = held + (cuts.owners() * width - lowest), counted.owners * width - lowest
+    seconds = np.bincount(rows, held_s, count * width)
+    shortfall = np.bincount(rows, (held / LEVELS_PER_K - held_c) * held_s, count * width)
+    steps = np.bincount((offsets + rearmed)[crossing], minlength=count * width)
+    steps -= np.bincount((offsets + peaks)[crossing], minlength=count * width)
+    (used,) = np.logical_or(seconds, steps).nonzero()
+    table = np.array([used % width + lowest, seconds[used], shortfall[used], steps[used]], float)
+    bounds = used.searchsorted(np.arange(count + 1) * width).tolist()
+    return [Levels(*table[:, first:stop]) for first, stop in pairwise(bounds)]
 
 
 def is_level(temperature_c: float) -> bool:

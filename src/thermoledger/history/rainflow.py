@@ -1,10 +1,12 @@
 """Four-point rainflow counting. With the residue as half cycles it equals ASTM E1049."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from thermoledger.model.series import Floats
+from thermoledger.model.series import Cuts, Floats
 
 # Below these, a Python stack beats another vectorised pass.
 _MIN_POINTS_TO_PEEL = 300
@@ -16,6 +18,14 @@ class Rainflow(NamedTuple):
 
     ends: tuple[Floats, Floats]
     residue: Floats  # put it before the next values to go on counting
+
+
+class Rainflows(NamedTuple):
+    """Of several stretches, each counted by itself."""
+
+    ends: tuple[Floats, Floats]
+    owners: NDArray[np.intp]  # the stretch of each closed cycle
+    residues: list[Floats]
 
 
 def turning_points(values: Floats) -> Floats:
@@ -51,6 +61,25 @@ def count_cycles(values: Floats) -> Rainflow:
     (last_starts, last_stops), residue = _count_with_stack(points.tolist())
     ends = np.concatenate([*starts, last_starts]), np.concatenate([*stops, last_stops])
     return Rainflow(ends, residue)
+
+
+def count_each(values: Floats, cuts: Cuts) -> Rainflows:
+    """For short stretches: at worst it takes a pass over them all for each cycle of one."""
+    # A NaN around each stretch fails every comparison, so no cycle reaches across it.
+    points = np.insert(values, np.append(cuts.starts, len(values)), np.nan)
+    points = points[np.append(True, points[1:] != points[:-1])]
+    steps = np.sign(points[1:] - points[:-1])
+    points = points[np.concatenate([[True], steps[1:] != steps[:-1], [True]])]
+    owners = np.isnan(points).cumsum() - 1
+    closed = [(points[:0], points[:0], owners[:0])]
+    while len(inner := _enclosed_pairs(points)):
+        closed.append((points[inner], points[inner + 1], owners[inner]))
+        kept = np.ones(len(points), dtype=np.bool_)
+        kept[inner] = kept[inner + 1] = False
+        points, owners = points.compress(kept), owners.compress(kept)
+    starts, stops, closed_owners = map(np.concatenate, zip(*closed, strict=True))
+    residues = [points[a + 1 : b] for a, b in pairwise(np.isnan(points).nonzero()[0].tolist())]
+    return Rainflows((starts, stops), closed_owners, residues)
 
 
 def _enclosed_pairs(points: Floats) -> np.ndarray:

@@ -77,7 +77,7 @@ def summarise(
     for channel, track in tracks.items():
         shared = id(track.time_s), track.interval_s
         if shared not in held_by_times:
-            held_by_times[shared] = _held_s(track)
+            held_by_times[shared] = held_seconds(track)
         previous = before.get(channel) if before else None
         summary[channel] = _summarise(channel, track, held_by_times[shared], previous, rearm_k)
     return summary
@@ -127,7 +127,7 @@ def latest_parts(summaries: Iterable[Summary]) -> Summary:
     return latest
 
 
-def _held_s(track: Track) -> Floats:
+def held_seconds(track: Track) -> Floats:
     """How long each reading but the last holds: 0 before a gap."""
     held_s = track.time_s[1:] - track.time_s[:-1]
     held_s[held_s > gap_limit_s(track.interval_s) + _ROUNDING_S] = 0.0
@@ -141,7 +141,7 @@ def _summarise(
     low, high = float(values.min()), float(values.max())
     count = None
     if kind == "counter":
-        count = _increases(values[:-1], values[1:], held_s) if low < high else Count(0.0, 0.0)
+        count = _count(values[:-1], values[1:], held_s) if low < high else Count(0.0, 0.0)
     return ChannelSummary(
         first_s=float(track.time_s[0]),
         first_value=float(values[0]),
@@ -165,7 +165,7 @@ def _heat(track: Track, held_s: Floats, before: ChannelSummary | None, rearm_k: 
         levels_of(held_c, held_s, counted.ends, rearm_k),
         _dot(wear_rate(held_c), held_s),
         cycles_of(counted),
-        cycles_of(count_cycles(_package_c(track, held_s, before))),
+        cycles_of(count_cycles(package_temperature_c(track, held_s, before))),
     )
 
 
@@ -176,7 +176,7 @@ def _initial_package_c(before: ChannelSummary | None, time_s: float, value_c: fl
     return before.last_value + lag_k * math.exp((before.last_s - time_s) / PACKAGE_TAU_S)
 
 
-def _package_c(track: Track, held_s: Floats, before: ChannelSummary | None) -> Floats:
+def package_temperature_c(track: Track, held_s: Floats, before: ChannelSummary | None) -> Floats:
     initial_c = _initial_package_c(before, float(track.time_s[0]), float(track.values[0]))
     # After a gap the filter starts afresh, as if the next reading had held for ever.
     gaps = held_s == 0
@@ -186,10 +186,14 @@ def _package_c(track: Track, held_s: Floats, before: ChannelSummary | None) -> F
     return lowpass(np.where(gaps, np.inf, held_s), held_c, PACKAGE_TAU_S, initial_c)
 
 
-def _increases(earlier: Floats, later: Floats, held_s: Floats) -> Count:
-    # A counter that fell was reset, and has counted up from zero since.
-    increases = np.where(later < earlier, later, later - earlier)
-    return Count(float(increases.sum()), float(increases[held_s == 0].sum()))
+def increases(earlier: Floats, later: Floats) -> Floats:
+    """A counter that fell was reset, and has counted up from zero since."""
+    return np.where(later < earlier, later, later - earlier)
+
+
+def _count(earlier: Floats, later: Floats, held_s: Floats) -> Count:
+    steps = increases(earlier, later)
+    return Count(float(steps.sum()), float(steps[held_s == 0].sum()))
 
 
 def _join(parts: Sequence[ChannelSummary], rearm_k: float) -> ChannelSummary:
@@ -236,7 +240,7 @@ def _join_heat(parts: list[Heat], held_c: Floats, held_s: Floats, rearm_k: float
 def _join_counts(parts: Sequence[ChannelSummary], held_s: list[float]) -> Count:
     counts = [part.count for part in parts if part.count]
     ends = np.array([(part.first_value, part.last_value) for part in parts])
-    between = _increases(ends[:-1, 1], ends[1:, 0], np.array(held_s))
+    between = _count(ends[:-1, 1], ends[1:, 0], np.array(held_s))
     return Count(
         sum([count.increase for count in counts]) + between.increase,
         sum([count.increase_in_gaps for count in counts]) + between.increase_in_gaps,

@@ -1,6 +1,7 @@
 """Readings in columns. This module needs numpy, so the guard's loop does not import it."""
 
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,6 +44,25 @@ class Track:
 
     def select(self, rows: slice | NDArray[np.bool_]) -> "Track":
         return Track(self.time_s[rows], self.values[rows], self.interval_s)
+
+
+@dataclass(frozen=True, slots=True)
+class Cuts:
+    """The rows of a track between each pair of edges, for the pairs that have any."""
+
+    places: list[int]  # which pairs those are
+    starts: NDArray[np.intp]
+    stops: NDArray[np.intp]
+
+    @classmethod
+    def of(cls, time_s: Floats, edges_s: Sequence[float]) -> "Cuts":
+        rows = time_s.searchsorted(edges_s)
+        (places,) = (rows[1:] > rows[:-1]).nonzero()
+        return cls(places.tolist(), rows[places], rows[places + 1])
+
+    def owners(self) -> NDArray[np.intp]:
+        """For each row, the number of its stretch among these."""
+        return np.arange(len(self.starts)).repeat(self.stops - self.starts)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,6 @@
 """One device's readings and summaries, in blocks of time."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from thermoledger.history.summary import REARM_K, Summary, join, summarise
@@ -116,6 +116,13 @@ class Blocks:
             for start_s, tracks in by_hour.items()
         ]
         readings.upsert(self._connection, rows)
+
+    def save_hours(self, tracks: dict[str, Track], edges_s: Sequence[int]) -> None:
+        """The same as `save_readings`, for readings that have yet to be cut into these hours."""
+        packed = zip(edges_s, codec.pack_each(tracks, edges_s), strict=False)
+        readings.upsert(
+            self._connection, [(self._device_id, s, data) for s, data in packed if data]
+        )
 
     def save_summaries(self, span_s: int, by_start: Mapping[int, Summary]) -> None:
         rows = [

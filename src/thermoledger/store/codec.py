@@ -1,6 +1,7 @@
 """Readings and summaries as bytes: MessagePack in a checksummed Zstandard frame."""
 
 import threading
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 import msgspec
@@ -9,7 +10,7 @@ import zstandard
 from numpy.typing import NDArray
 
 from thermoledger.history.summary import Summary
-from thermoledger.model.series import Floats, Track
+from thermoledger.model.series import Cuts, Floats, Track
 from thermoledger.store.database import StoreError
 
 T = TypeVar("T")
@@ -89,16 +90,37 @@ def as_stored(tracks: dict[str, Track]) -> dict[str, Track]:
 
 
 def pack_tracks(tracks: dict[str, Track]) -> bytes:
-    arrays = {id(track.time_s): track.time_s for track in tracks.values()}
-    columns: dict[bytes, int] = {}
-    places = {key: columns.setdefault(_column_bytes(a), len(columns)) for key, a in arrays.items()}
-    stored = {
-        channel: _StoredTrack(
-            places[id(track.time_s)], _column_bytes(track.values), float(track.interval_s)
-        )
+    times = {id(track.time_s): track.time_s for track in tracks.values()}
+    packed = {key: _column_bytes(time_s) for key, time_s in times.items()}
+    return _pack_columns(
+        (channel, packed[id(track.time_s)], _column_bytes(track.values), track.interval_s)
         for channel, track in tracks.items()
+    )
+
+
+def pack_each(tracks: dict[str, Track], edges_s: Sequence[float]) -> list[bytes | None]:
+    """As `pack_tracks` for the readings between each pair of edges, or None if it has none."""
+    stretches: list[list[tuple[str, bytes, bytes, float]]] = [[] for _ in edges_s[1:]]
+    shared: dict[int, tuple[Cuts, list[bytes]]] = {}
+    for channel, track in tracks.items():
+        if id(track.time_s) not in shared:
+            cuts = Cuts.of(track.time_s, edges_s)
+            shared[id(track.time_s)] = cuts, _columns_bytes(track.time_s, cuts)
+        cuts, times = shared[id(track.time_s)]
+        for place, *both in zip(
+            cuts.places, times, _columns_bytes(track.values, cuts), strict=True
+        ):
+            stretches[place].append((channel, both[0], both[1], track.interval_s))
+    return [_pack_columns(columns) if columns else None for columns in stretches]
+
+
+def _pack_columns(columns: Iterable[tuple[str, bytes, bytes, float]]) -> bytes:
+    places: dict[bytes, int] = {}
+    stored = {
+        channel: _StoredTrack(places.setdefault(times, len(places)), values, float(interval_s))
+        for channel, times, values, interval_s in columns
     }
-    return pack((list(columns), stored))
+    return pack((list(places), stored))
 
 
 def unpack_tracks(data: bytes) -> dict[str, Track]:
@@ -123,10 +145,29 @@ def _column_bytes(values: Floats) -> bytes:
         return _FLOATS + values.astype("<f8").tobytes()
     if low == high:
         values = values[:1]  # most counters never move; the reader repeats a lone value
-    steps = np.rint(values * STEPS_PER_UNIT).astype("<i8")
-    steps[1:] -= steps[:-1].copy()
+    return _zigzag(values, 0).T.tobytes()
+
+
+def _columns_bytes(values: Floats, cuts: Cuts) -> list[bytes]:
+    bounds = zip(cuts.starts.tolist(), cuts.stops.tolist(), strict=True)
+    if not np.abs(values).max() < _LARGEST_IN_STEPS:
+        return [_column_bytes(values[first:stop]) for first, stop in bounds]
+    planes = _zigzag(values, cuts.starts).T.copy()
+    moves = np.minimum.reduceat(values, cuts.starts) < np.maximum.reduceat(values, cuts.starts)
+    return [
+        planes[:, first : stop if moved else first + 1].tobytes()
+        for (first, stop), moved in zip(bounds, moves.tolist(), strict=True)
+    ]
+
+
+def _zigzag(values: Floats, starts: NDArray[np.intp] | int) -> NDArray[np.uint8]:
+    """Eight bytes for each difference. A row in `starts` holds its whole value."""
+    whole = np.rint(values * STEPS_PER_UNIT).astype("<i8")
+    steps = np.empty_like(whole)
+    np.subtract(whole[1:], whole[:-1], out=steps[1:])
+    steps[starts] = whole[starts]
     zigzag: np.ndarray = (steps << 1) ^ (steps >> 63)
-    return zigzag.view(np.uint8).reshape(-1, 8).T.tobytes()
+    return zigzag.view(np.uint8).reshape(-1, 8)
 
 
 def _column(data: bytes, lone_value_repeats: int = 1) -> Floats:
@@ -142,7 +183,7 @@ def _column(data: bytes, lone_value_repeats: int = 1) -> Floats:
 
 def _array_bytes(value: object) -> object:
     if isinstance(value, np.ndarray):
-        return value.astype("<f8", copy=False).tobytes()
+        return (value if value.dtype is _STORED_FLOAT else value.astype(_STORED_FLOAT)).tobytes()
     if isinstance(value, np.generic):
         return value.item()
     raise NotImplementedError(type(value))

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from thermoledger.history.stretches import summarise_each
 from thermoledger.history.summary import Summary, join, latest_parts, summarise
 from thermoledger.history.tracks import (
     Tracks,
@@ -29,6 +30,10 @@ from thermoledger.store.codec import as_stored
 from thermoledger.store.database import Connection
 from thermoledger.store.devices import KnownDevice
 
+# Hours are summarised together where there are several, and none has very many readings.
+_HOURS_WORTH_BATCHING = 3
+_MOST_BATCHED_PER_HOUR = 1000
+
 
 @dataclass
 class Folded:
@@ -42,6 +47,7 @@ class Folded:
     differing_readings: int = 0
     lost_peak_c: float | None = None  # the hottest of those left out that pass their hour's peak
     changed_days: set[tuple[str, int]] = field(default_factory=set)  # device id, day's start
+    new_days: list[Series] = field(default_factory=list)  # of which the store held nothing before
 
     @property
     def known(self) -> int:
@@ -59,7 +65,8 @@ def fold(
     blocks = Blocks(connection, series.device.id, rearm_k)
     folder = _Folder(blocks, rearm_k, counts, series, replace)
     for day_s, day in _by_block(series, DAY_S).items():
-        folder.fold_day(day_s, day)
+        if folder.fold_day(day_s, day):
+            counts.new_days.append(Series(described_anew(known.device, series.device), day))
     # The day that held the previous last reading may have ended just now.
     previous_day_s = block_start_s((before or known).last_s, DAY_S)
     blocks.roll_up(folder.changed_days | {previous_day_s}, known.last_s)
@@ -103,15 +110,44 @@ class _Folder:
         self._replace = replace
         self.changed_days: set[int] = set()
 
-    def fold_day(self, day_s: int, tracks: Tracks) -> None:
+    def fold_day(self, day_s: int, tracks: Tracks) -> bool:
+        """Returns whether the day is new."""
+        day = Series(self._series.device, tracks)
+        if self._blocks.has_hours(day_s):
+            self._fold_hours(_by_block(day, HOUR_S))
+            return False
         days = self._blocks.summaries(DAY_S, day_s - DAY_S, day_s)
-        if days and days[-1].start_s == day_s and not self._blocks.has_hours(day_s):
-            *earlier, day = map(self._blocks.summary_of, days)
-            if grown := self._around(day, tracks, latest_parts(earlier)):
+        if days and days[-1].start_s == day_s:
+            *earlier, summary = map(self._blocks.summary_of, days)
+            if grown := self._around(summary, tracks, latest_parts(earlier)):
                 self._blocks.save_summaries(DAY_S, {day_s: grown})
                 self.changed_days.add(day_s)
-        else:
-            self._fold_hours(_by_block(Series(self._series.device, tracks), HOUR_S))
+            return False
+        if not self._fold_new_hours(day):
+            self._fold_hours(_by_block(day, HOUR_S))
+        return True
+
+    def _fold_new_hours(self, day: Series) -> bool:
+        """All of a new day's hours at once. False if that does not suit them."""
+        first_s, last_s = block_start_s(day.first_s, HOUR_S), block_start_s(day.last_s, HOUR_S)
+        edges_s = range(first_s, last_s + HOUR_S + 1, HOUR_S)
+        hours = len(edges_s) - 1
+        longest = max(map(len, day.tracks.values()))
+        if hours < _HOURS_WORTH_BATCHING or longest > _MOST_BATCHED_PER_HOUR * hours:
+            return False
+        beside = self._blocks.summaries(HOUR_S, first_s - HOUR_S, edges_s[-1])
+        before = latest_parts(self._blocks.summary_of(b) for b in beside if b.start_s < first_s)
+        summaries = summarise_each(day.tracks, edges_s, before, self._rearm_k)
+        self._blocks.save_hours(day.tracks, edges_s)
+        self._blocks.save_summaries(HOUR_S, dict(zip(edges_s, summaries, strict=False)))
+        self._counts.added += value_count(day.tracks)
+        self.changed_days.add(block_start_s(first_s, DAY_S))
+        # The package's temperature carries over into an hour that was there already.
+        follows = beside and beside[-1].start_s == edges_s[-1]
+        if follows and (summary := self._blocks.from_finer(HOUR_S, edges_s[-1])):
+            self._blocks.save_summaries(HOUR_S, {edges_s[-1]: summary})
+            self.changed_days.add(block_start_s(edges_s[-1], DAY_S))
+        return True
 
     def _fold_hours(self, new: dict[int, Tracks]) -> None:
         first_s, next_s = min(new), max(new) + HOUR_S

@@ -1,8 +1,11 @@
 """Adding recorded readings to the ledger."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 
+from thermoledger.diagnosis.daily.observation import Observation
+from thermoledger.diagnosis.daily.observe import observe_all
 from thermoledger.history.tracks import value_count
 from thermoledger.ledger.diagnosis.days import (
     day_of,
@@ -72,9 +75,20 @@ class _Importer:
                 self._observe(day, device_ids[first : first + _PIECES_PER_COMMIT])
 
     def _store(self) -> None:
-        if self._waiting:
-            self._ledger.add_all(self._waiting, self.counts, replace=self._replace)
+        if not self._waiting:
+            return
+        counts = self.counts
+        touched = Counter((day, s.device.id) for s in self._waiting for day in _days_of(s))
+        self._ledger.add_all(self._waiting, counts, replace=self._replace)
         self._waiting, self._waiting_values = [], 0
+        # A day that is all in one piece need not be read back. A later piece has it observed again.
+        days = [(series, day_of(series.first_s)) for series in counts.new_days]
+        days = [(series, day) for series, day in days if touched[day, series.device.id] == 1]
+        counts.new_days.clear()
+        found = zip(days, observe_all(days), strict=True)
+        self._keep({(series.device.id, day): new for (series, day), new in found})
+        for series, day in days:
+            self._unobserved[day].discard(series.device.id)
 
     def _observe(self, day: int, device_ids: list[str]) -> None:
         ledger, start_s, found = self._ledger, day * DAY_S, {}
@@ -85,16 +99,20 @@ class _Importer:
             new = observe_day(ledger, device_id, day)
             # A day that has lost readings to expiry keeps what was seen while it was whole.
             if self._replace or (new and (not known or new.covered_s >= known[0].covered_s)):
-                found[device_id] = new
+                found[device_id, day] = new
+        self._keep(found)
+
+    def _keep(self, found: Mapping[tuple[str, int], Observation | None]) -> None:
         if not found:
             return
-        with ledger.database.writing() as connection:
-            for device_id, new in found.items():
+        with self._ledger.database.writing() as connection:
+            for (device_id, day), new in found.items():
                 if new:
                     put_observations(connection, device_id, [new])
                 else:
-                    forget_observations(connection, device_id, start_s, start_s + DAY_S)
-            revisions.note(connection, found)  # so that a server's findings follow
+                    forget_observations(connection, device_id, day * DAY_S, (day + 1) * DAY_S)
+            # So that a server's findings follow.
+            revisions.note(connection, (device_id for device_id, _ in found))
 
 
 def _days_of(series: Series) -> Iterator[int]:

@@ -54,6 +54,7 @@ def assemble(found: Iterable[RawSeries], identifier: Identifier) -> Gpus:
         if power := columns.get(channels.POWER_W):
             real = ~power_spikes(power[1], None)
             columns[channels.POWER_W] = power[0][real], power[1][real]
+        _share_times(columns)
         gpus.append((devices[device_id], columns))
     return gpus
 
@@ -73,6 +74,14 @@ def runs_in(found: Iterable[RawSeries], identifier: Identifier) -> Iterator[tupl
                 if workload := labelled or numbered_job(series.values[first]):
                     last_s = float(time_s[stop - 1]) + (interval_s or 1.0)
                     yield device.id, Run(workload, float(time_s[first]), last_s)
+
+
+def _share_times(columns: dict[str, Column]) -> None:
+    """Channels that were scraped together get one array of times, which saves work downstream."""
+    first_s = next(iter(columns.values()))[0]
+    for channel, (time_s, values) in columns.items():
+        if np.array_equal(time_s, first_s):
+            columns[channel] = first_s, values
 
 
 def _valid(series: RawSeries, rule: Rule) -> Column:
