@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import pairwise
 
 import msgspec
@@ -5,7 +6,8 @@ import numpy as np
 import pytest
 
 from tests.support.series import GPU, MIDNIGHT_S
-from thermoledger.history.stretches import summarise_each
+from thermoledger.history.cycles import Cycles
+from thermoledger.history.stretches import summarise_apart, summarise_each
 from thermoledger.history.summary import summarise
 from thermoledger.model.series import Series, Track
 from thermoledger.store import codec
@@ -30,6 +32,9 @@ def rough_readings(rng):
 
 
 def numbers(value):
+    if isinstance(value, Cycles):  # rounding can make a steady package seem to turn
+        moved = np.abs(np.diff(value.residue_c, prepend=np.inf)) > 1e-9
+        value = msgspec.structs.replace(value, residue_c=value.residue_c[moved])
     if isinstance(value, msgspec.Struct):
         return [number for part in msgspec.structs.astuple(value) for number in numbers(part)]
     if value is None:
@@ -51,4 +56,18 @@ def test_stretches_summarised_and_packed_together_are_as_one_by_one(seed):
         assert packed == (codec.pack_tracks(stretch) if stretch else None)
         assert summary.keys() == before.keys()
         for channel, part in before.items():
+            assert numbers(summary[channel]) == pytest.approx(numbers(part), rel=1e-9, abs=1e-9)
+
+
+def test_unrelated_stretches_summarised_together_are_as_one_by_one():
+    rng, stretches = np.random.default_rng(0), []
+    for _ in range(60):
+        whole, interval_s = rough_readings(rng), rng.choice([1.0, 30.0, 60.0])
+        whole.tracks.update({k: replace(t, interval_s=interval_s) for k, t in whole.tracks.items()})
+        tracks = whole.between(EDGES_S[0], EDGES_S[0] + rng.choice([20, 600, 3600])).tracks
+        stretches.append((tracks, summarise(whole.between(0, EDGES_S[0]).tracks)))
+    for stretch, summary in zip(stretches, summarise_apart(stretches, 3), strict=True):
+        alone = summarise(*stretch, 3)
+        assert list(summary) == list(alone)
+        for channel, part in alone.items():
             assert numbers(summary[channel]) == pytest.approx(numbers(part), rel=1e-9, abs=1e-9)

@@ -77,7 +77,7 @@ def summarise(
     for channel, track in tracks.items():
         shared = id(track.time_s), track.interval_s
         if shared not in held_by_times:
-            held_by_times[shared] = held_seconds(track)
+            held_by_times[shared] = held_seconds(track.time_s, gap_limit_s(track.interval_s))
         previous = before.get(channel) if before else None
         summary[channel] = _summarise(channel, track, held_by_times[shared], previous, rearm_k)
     return summary
@@ -114,7 +114,7 @@ def held_until(channel: str, summary: ChannelSummary, time_s: float) -> ChannelS
     held = lone_reading(channel, time_s, summary.last_value, summary.last_interval_s)
     if held.heat is None:
         return held
-    package_c = _initial_package_c(summary, time_s, summary.last_value)
+    package_c = initial_package_c(summary, time_s, summary.last_value)
     heat = replace(held.heat, package_cycles=Cycles(_NOTHING, 0.0, np.array([package_c])))
     return replace(held, heat=heat)
 
@@ -127,10 +127,10 @@ def latest_parts(summaries: Iterable[Summary]) -> Summary:
     return latest
 
 
-def held_seconds(track: Track) -> Floats:
+def held_seconds(time_s: Floats, limit_s: float | Floats) -> Floats:
     """How long each reading but the last holds: 0 before a gap."""
-    held_s = track.time_s[1:] - track.time_s[:-1]
-    held_s[held_s > gap_limit_s(track.interval_s) + _ROUNDING_S] = 0.0
+    held_s = time_s[1:] - time_s[:-1]
+    held_s[held_s > limit_s + _ROUNDING_S] = 0.0
     return held_s
 
 
@@ -161,28 +161,32 @@ def _summarise(
 def _heat(track: Track, held_s: Floats, before: ChannelSummary | None, rearm_k: float) -> Heat:
     held_c = track.values[:-1]
     counted = count_cycles(track.values)
+    initial_c = initial_package_c(before, float(track.time_s[0]), float(track.values[0]))
     return Heat(
         levels_of(held_c, held_s, counted.ends, rearm_k),
         _dot(wear_rate(held_c), held_s),
         cycles_of(counted),
-        cycles_of(count_cycles(package_temperature_c(track, held_s, before))),
+        cycles_of(
+            count_cycles(package_temperature_c(track.values, held_s, initial_c, track.values))
+        ),
     )
 
 
-def _initial_package_c(before: ChannelSummary | None, time_s: float, value_c: float) -> float:
+def initial_package_c(before: ChannelSummary | None, time_s: float, value_c: float) -> float:
     if not (before and before.heat and before.holds_until(time_s)):
         return value_c
     lag_k = float(before.heat.package_cycles.residue_c[-1]) - before.last_value
     return before.last_value + lag_k * math.exp((before.last_s - time_s) / PACKAGE_TAU_S)
 
 
-def package_temperature_c(track: Track, held_s: Floats, before: ChannelSummary | None) -> Floats:
-    initial_c = _initial_package_c(before, float(track.time_s[0]), float(track.values[0]))
-    # After a gap the filter starts afresh, as if the next reading had held for ever.
+def package_temperature_c(
+    values_c: Floats, held_s: Floats, initial_c: float, afresh_c: Floats
+) -> Floats:
+    """After a gap the filter starts afresh, as if that row of `afresh_c` had held for ever."""
     gaps = held_s == 0
     if not gaps.any():
-        return lowpass(held_s, track.values[:-1], PACKAGE_TAU_S, initial_c)
-    held_c = np.where(gaps, track.values[1:], track.values[:-1])
+        return lowpass(held_s, values_c[:-1], PACKAGE_TAU_S, initial_c)
+    held_c = np.where(gaps, afresh_c[1:], values_c[:-1])
     return lowpass(np.where(gaps, np.inf, held_s), held_c, PACKAGE_TAU_S, initial_c)
 
 

@@ -41,23 +41,17 @@ class Ledger:
 
     def add_all(self, pieces: Sequence[Series], counts: Folded, *, replace: bool = False) -> None:
         """In one transaction. With `replace`, stored readings of the same time give way."""
-        revised = set()
         with self.database.writing(*_locks(each.device.id for each in pieces)) as connection:
-            for series in (each for each in pieces if each.tracks):
-                changes = counts.added + counts.replaced
-                fold(connection, series, self.settings.rearm_k, counts, replace=replace)
-                if counts.added + counts.replaced > changes:
-                    revised.add(series.device.id)
-            revisions.note(connection, revised)
+            changed = fold(connection, pieces, self.settings.rearm_k, counts, replace=replace)
+            revisions.note(connection, changed)
 
     def fold_pending(self, pending: Pending, writer: str, device_ids: Sequence[str]) -> Folded:
         """Store readings that every server has seen in the journal, so they are no revision."""
         counts, mark = Folded(), pending.mark
         with self.database.writing(*_locks(device_ids)) as connection:
             _drop_forgotten(connection, pending)
-            for device_id in device_ids:
-                for run in pending.runs(device_id, writer):
-                    fold(connection, run, self.settings.rearm_k, counts)
+            runs = (run for device_id in device_ids for run in pending.runs(device_id, writer))
+            fold(connection, runs, self.settings.rearm_k, counts)
         pending.discard(writer, mark, device_ids)
         return counts
 

@@ -5,11 +5,17 @@ live readings rewrite only their hour.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
-from thermoledger.history.stretches import summarise_each
+from thermoledger.history.stretches import (
+    MOST_READINGS_IN_A_STRETCH,
+    summarise_apart,
+    summarise_each,
+)
 from thermoledger.history.summary import Summary, join, latest_parts, summarise
 from thermoledger.history.tracks import (
     Tracks,
@@ -30,9 +36,7 @@ from thermoledger.store.codec import as_stored
 from thermoledger.store.database import Connection
 from thermoledger.store.devices import KnownDevice
 
-# Hours are summarised together where there are several, and none has very many readings.
 _HOURS_WORTH_BATCHING = 3
-_MOST_BATCHED_PER_HOUR = 1000
 
 
 @dataclass
@@ -54,16 +58,56 @@ class Folded:
         return self.offered - self.added - self.differing - self.summarised
 
 
+class _NewestHour(NamedTuple):
+    """Nothing is joined from a device's newest hour, so its summary can wait for other devices'."""
+
+    blocks: Blocks
+    start_s: int
+    tracks: Tracks
+    before: Summary
+
+
 def fold(
-    connection: Connection, series: Series, rearm_k: float, counts: Folded, *, replace: bool = False
-) -> None:
-    """Where both cover a time the stored readings stand, unless they are to be replaced."""
+    connection: Connection,
+    pieces: Iterable[Series],
+    rearm_k: float,
+    counts: Folded,
+    *,
+    replace: bool = False,
+) -> set[str]:
+    """Returns the devices that changed. Stored readings stand, unless they are to be replaced."""
+    changed: set[str] = set()
+    waiting: dict[str, _NewestHour] = {}
+    for series in (each for each in pieces if each.tracks):
+        device_id, changes = series.device.id, counts.added + counts.replaced
+        if device_id in waiting:
+            _summarise_hours([waiting.pop(device_id)], rearm_k)
+        if hour := _fold_piece(connection, series, rearm_k, counts, replace):
+            waiting[device_id] = hour
+        if counts.added + counts.replaced > changes:
+            changed.add(device_id)
+    _summarise_hours(list(waiting.values()), rearm_k)
+    return changed
+
+
+def _summarise_hours(hours: list[_NewestHour], rearm_k: float) -> None:
+    if len(hours) < _HOURS_WORTH_BATCHING:
+        summaries = [summarise(hour.tracks, hour.before, rearm_k) for hour in hours]
+    else:
+        summaries = summarise_apart([(hour.tracks, hour.before) for hour in hours], rearm_k)
+    for hour, summary in zip(hours, summaries, strict=True):
+        hour.blocks.save_summaries(HOUR_S, {hour.start_s: summary})
+
+
+def _fold_piece(
+    connection: Connection, series: Series, rearm_k: float, counts: Folded, replace: bool
+) -> _NewestHour | None:
     series = Series(series.device, as_stored(series.tracks))
     counts.offered += value_count(series.tracks)
     before = devices.load(connection, series.device.id)
     known = seen_again(before, series)
     blocks = Blocks(connection, series.device.id, rearm_k)
-    folder = _Folder(blocks, rearm_k, counts, series, replace)
+    folder = _Folder(blocks, rearm_k, counts, series, replace, known.last_s)
     for day_s, day in _by_block(series, DAY_S).items():
         if folder.fold_day(day_s, day):
             counts.new_days.append(Series(described_anew(known.device, series.device), day))
@@ -74,6 +118,7 @@ def fold(
     counts.changed_days.update((series.device.id, day_s) for day_s in folder.changed_days)
     if not before or series.first_s < before.last_s or before.device != known.device:
         note_slot(connection, series.device, series.first_s)
+    return folder.newest_hour
 
 
 def seen_again(known: KnownDevice | None, series: Series | KnownDevice) -> KnownDevice:
@@ -101,13 +146,21 @@ def _by_block(series: Series, span_s: int) -> dict[int, Tracks]:
 
 class _Folder:
     def __init__(
-        self, blocks: Blocks, rearm_k: float, counts: Folded, series: Series, replace: bool
+        self,
+        blocks: Blocks,
+        rearm_k: float,
+        counts: Folded,
+        series: Series,
+        replace: bool,
+        last_s: float,
     ) -> None:
         self._blocks = blocks
         self._rearm_k = rearm_k
         self._counts = counts
         self._series = series
         self._replace = replace
+        self._newest_hour_s = block_start_s(last_s, HOUR_S)
+        self.newest_hour: _NewestHour | None = None  # left for the caller to summarise
         self.changed_days: set[int] = set()
 
     def fold_day(self, day_s: int, tracks: Tracks) -> bool:
@@ -133,7 +186,7 @@ class _Folder:
         edges_s = range(first_s, last_s + HOUR_S + 1, HOUR_S)
         hours = len(edges_s) - 1
         longest = max(map(len, day.tracks.values()))
-        if hours < _HOURS_WORTH_BATCHING or longest > _MOST_BATCHED_PER_HOUR * hours:
+        if hours < _HOURS_WORTH_BATCHING or longest > MOST_READINGS_IN_A_STRETCH * hours:
             return False
         beside = self._blocks.summaries(HOUR_S, first_s - HOUR_S, edges_s[-1])
         before = latest_parts(self._blocks.summary_of(b) for b in beside if b.start_s < first_s)
@@ -168,9 +221,16 @@ class _Folder:
             if merged := self._merged(tracks, offered, *beside):
                 tracks = grown[hour_s] = merged
             # The package's temperature carries over, so the hour after a change is redone too.
-            if tracks and (hour_s in grown or hour_s - HOUR_S in grown):
-                summary = summarise(tracks, before, self._rearm_k)
-                changed[hour_s] = hours[hour_s] = summary
+            if not tracks or not (hour_s in grown or hour_s - HOUR_S in grown):
+                continue
+            is_short = max(map(len, tracks.values())) <= MOST_READINGS_IN_A_STRETCH
+            if hour_s == self._newest_hour_s:
+                self.changed_days.add(block_start_s(hour_s, DAY_S))
+                hour = _NewestHour(self._blocks, hour_s, tracks, before)
+                self.newest_hour = hour if is_short else None
+                if is_short:
+                    continue
+            changed[hour_s] = hours[hour_s] = summarise(tracks, before, self._rearm_k)
         self._blocks.save_readings(grown)
         self._blocks.save_summaries(HOUR_S, changed)
         self.changed_days.update(block_start_s(hour_s, DAY_S) for hour_s in changed)
