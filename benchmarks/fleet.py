@@ -15,7 +15,7 @@ from pathlib import Path
 
 import httpx
 
-from benchmarks.fleet_history import seed
+from benchmarks.fleet_history import seed, seed_checkpoints
 from benchmarks.fleet_load import GPUS_PER_NODE, INTERVAL_S, POOR_PATTERN, gpu, pattern_of
 from benchmarks.fleet_processes import (
     Server,
@@ -214,6 +214,8 @@ def measure(gpus: int, args: argparse.Namespace, stack: contextlib.ExitStack) ->
     if postgres:
         pids["PostgreSQL"] = postgres.pid
         options = [["--state-dir", scratch / name, "--store", store] for name in "ab"]
+    if args.warm:
+        seed_checkpoints(ledger, [own[1] for own in options], nodes)
     servers = [Server(number, own, targets) for number, own in enumerate(options)]
     run = Run(servers[0], ledger, nodes, args.patience)
     seeded_s = run.folded_until_s()
@@ -258,6 +260,9 @@ def main() -> None:
     )
     parser.add_argument(
         "--postgres", action="store_true", help="two servers on a PostgreSQL that it starts"
+    )
+    parser.add_argument(
+        "--warm", action="store_true", help="start from a checkpoint, which shortens the run"
     )
     parser.add_argument(
         "--keep",

@@ -23,15 +23,20 @@ from benchmarks.fleet_load import (
     values_at,
 )
 from thermoledger.diagnosis.daily.observation import Observation
+from thermoledger.ledger.head import checkpoint_file
+from thermoledger.ledger.head.head import read_anchor
 from thermoledger.ledger.ledger import Ledger, open_ledger
 from thermoledger.ledger.recording.importing import import_series
 from thermoledger.ledger.recording.slots import note_slot
 from thermoledger.ledger.settings import LedgerSettings
 from thermoledger.ledger.state_dir import LEDGER_FILE
+from thermoledger.live.checkpoint import Checkpoint, Progress
+from thermoledger.live.present import Latest
+from thermoledger.live.window import Window
 from thermoledger.model.devices import Device
 from thermoledger.model.series import MIN_GAP_S, Series, Track
 from thermoledger.sources.exporters.metrics import DCGM_PREFIX, rules_for
-from thermoledger.store import devices, documents, schema
+from thermoledger.store import devices, documents, journal, schema
 from thermoledger.store.blocks import HOUR_S, block_start_s
 from thermoledger.store.database import Connection
 from thermoledger.store.devices import KnownDevice
@@ -95,6 +100,26 @@ def seed(state_dir: Path, store: str | None, nodes: int) -> None:
                 break
     if not store:
         note.write_bytes(msgspec.json.encode(span))
+
+
+def seed_checkpoints(ledger: Ledger, state_dirs: list[Path], nodes: int) -> None:
+    """The checkpoint that a server would have after its first start, which takes minutes."""
+    latest, window = Latest(), Window(ledger.settings.window_s, ledger.thresholds, time.time())
+    places = [(node, index) for node in range(nodes) for index in range(GPUS_PER_NODE)]
+    latest.rows_for([gpu(*place) for place in places])
+    window.include(len(places))
+    anchors = {}
+    for row, place in enumerate(places):
+        if (pattern := pattern_of(*place)) not in anchors:
+            anchors[pattern] = read_anchor(ledger, gpu(*place).id, window.plan())
+        known, anchor, lifetime = anchors[pattern]
+        latest.catch_up(row, known.first_s, lifetime, window.at_ms)
+        window.install(row, anchor, known.first_s)
+    with ledger.database.reading() as connection:
+        progress = Progress(journal.trimmed(connection), ledger.revised_since(0)[1])
+    for state_dir in state_dirs:
+        state_dir.mkdir(exist_ok=True)
+        checkpoint_file.save(state_dir, Checkpoint(latest, window, progress, ledger.database.name))
 
 
 def _forget_earlier_runs(ledger: Ledger, state_dir: Path) -> None:

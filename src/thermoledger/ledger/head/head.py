@@ -235,7 +235,7 @@ class Head:
     def _anchor(self, row: int) -> None:
         plan, device_id = self._window.plan(), self._latest.devices[row].id
         try:
-            known, anchor, lifetime = _read_anchor(self._ledger, device_id, plan)
+            known, anchor, lifetime = read_anchor(self._ledger, device_id, plan)
         except UnknownDeviceError:
             self._window.install(row, Anchor(plan, {}), math.inf)
             with self._arriving:
@@ -271,7 +271,7 @@ class Head:
         )
 
 
-def _read_anchor(ledger: Ledger, device_id: str, plan: Plan) -> tuple[KnownDevice, Anchor, Summary]:
+def read_anchor(ledger: Ledger, device_id: str, plan: Plan) -> tuple[KnownDevice, Anchor, Summary]:
     at_s, start_s, cut_s = plan.at_ms / 1000, plan.start_ms / 1000, plan.cut_ms / 1000
     thresholds = ledger.thresholds
     # The newer part is cheaper to summarise from the start of an hour.
