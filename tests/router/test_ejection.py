@@ -98,6 +98,27 @@ async def test_a_clients_own_errors_eject_nothing(rig, status, caplog):
 
 
 @on_loop
+async def test_an_error_event_counts_when_the_client_hangs_up_at_it(rig):
+    async def script(reader, writer):
+        head = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n"
+        writer.write(head + OPENING)
+        await asyncio.sleep(0.01)
+        writer.write(ERROR)
+        await reader.read()
+        writer.close()
+
+    await rig.route(await rig.raw_engine(script), await rig.engine())
+    for _ in range(6):
+        response = await rig.open(stream=True)
+        async for line in response.content:
+            if b"error" in line:
+                break
+        response.close()
+        await until(lambda: not rig.outstanding)
+    assert not rig.backends[0].healthy
+
+
+@on_loop
 async def test_the_last_backend_is_never_ejected(rig):
     await rig.route(*[await rig.serve(Failing([ERROR])) for _ in range(2)])
     assert await failures(rig, 2, 10) == 1

@@ -75,7 +75,9 @@ def test_official_clients_get_the_tokens_that_they_get_directly(engines, tokens_
     with routing(*backend_flags(engines)) as router:
         routed = [tokens_from(router.url) for _ in range(2)]
         assert {backend: tokens for tokens, backend in routed} == direct
-        assert router.metrics()["tokens_total", engines[0].url, "smol", "streamed"] >= 8
+        # A client stops at the last event, which comes before the end of the reply is counted.
+        counter = "tokens_total", engines[0].url, "smol", "streamed"
+        eventually(lambda: router.metrics().get(counter, 0) >= 8)
 
 
 def test_a_disconnect_stops_the_generation(engines):

@@ -68,6 +68,11 @@ class Exchange:
         if self._connecting:
             self._connecting.cancel()
             self._connecting = None
+        # The official clients hang up at a stream's last event or error, before its last chunk.
+        if self._ticket and self._streamed and self._events:
+            if self._timed:
+                self._time_tokens()
+            self._judge(well=not self._fault)
         self._release("cancelled")
 
     def set_paused(self, paused: bool) -> None:
@@ -238,10 +243,7 @@ class Exchange:
                 self.set_paused(False)
             self._upstream = None
             backend.pool.give_back(upstream)
-        backend.health.record.answered(well=status < 400 and not self._fault)
-        # Judged before the release, which may place a waiting request.
-        if self._fault == "backend":
-            self._dispatcher.fleet.strike(backend, self.model)
+        self._judge(well=status < 400 and not self._fault)
         self._release("error" if status >= 500 or self._fault == "backend" else "completed")
         client.finish(self._request.keep_alive)
 
@@ -277,6 +279,13 @@ class Exchange:
             self._client.write(b"%x\r\n%b\r\n" % (len(event), event))
         # With no last chunk, no client can take the reply for whole.
         self._client.finish(keep_alive=False)
+
+    def _judge(self, *, well: bool) -> None:
+        """Call it before the release, which may place a waiting request."""
+        if self._fault == "backend":
+            self._blame_backend()
+        else:
+            self._backend.health.record.answered(well=well)
 
     def _blame_backend(self) -> None:
         self._backend.health.record.answered(well=False)
