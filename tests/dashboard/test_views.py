@@ -69,7 +69,7 @@ def server(tmp_path_factory):
     state_dir, now_s = tmp_path_factory.mktemp("ledger"), time.time()
     with open_ledger(state_dir) as ledger:
         import_series(ledger, history(now_s), now_s)
-        record_job(ledger, Request("dust", HOST, time_s=now_s - 13 * DAY_S, note=MARKUP), now_s)
+        record_job(ledger, Request("dust", HOST, time_s=now_s - 11 * DAY_S, note=MARKUP), now_s)
     # The test's own cooldowns must be the only ones.
     (config := state_dir / "settings.toml").write_text("[cooldown]\nautomatic = false\n")
     die_c, scrapes = [61] * len(LIVE), itertools.count()

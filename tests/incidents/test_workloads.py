@@ -8,12 +8,14 @@ from tests.incidents.commands import printed
 from tests.support.exporter import serving
 from tests.support.metrics_servers import prometheus
 from tests.support.processes import eventually
+from tests.support.series import wandering
 from tests.support.server import serving_ledger
 from thermoledger import api
 from thermoledger.cli.main import main
 from thermoledger.ledger.ledger import open_ledger
-from thermoledger.ledger.records.workloads import load_runs
-from thermoledger.model.workloads import Workload
+from thermoledger.ledger.records.workloads import load_runs, store_runs
+from thermoledger.ledger.settings import LedgerSettings
+from thermoledger.model.workloads import Run, Workload
 from thermoledger.sources.exporters.parser import parse_scrape
 
 START_S = int(time.time()) // 3600 * 3600 - 4 * 3600
@@ -120,3 +122,13 @@ def test_without_throttling_readings_the_cost_is_unknown(tmp_path):
     (log := tmp_path / "log.csv").write_text(f"timestamp,temperature.gpu\n{rows}")
     assert printed("report", log, "--since", "1d", "--json")["review"]["lost_gpu_hours"] is None
     assert "What heat cost is unknown" in printed("report", log, "--since", "1d")
+
+
+def test_jobs_expire_with_the_hourly_summaries(tmp_path):
+    days_s = [START_S - days * 86_400 for days in (12, 2)]
+    with open_ledger(tmp_path, LedgerSettings(keep_readings_days=3, keep_hours_days=6)) as ledger:
+        for day_s in days_s:
+            ledger.add(wandering(0.1, start_s=day_s))
+            store_runs(ledger.database, {"GPU-a": [Run(Workload("1"), day_s, day_s + 300)]})
+        ledger.expire(time.time(), time.time())
+    assert [run.first_s for run in stored(tmp_path)] == days_s[1:]

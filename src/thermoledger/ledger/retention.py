@@ -5,10 +5,11 @@ import math
 from collections.abc import Sequence
 from itertools import pairwise
 
+from thermoledger.ledger.records import workloads
 from thermoledger.ledger.settings import LedgerSettings
 from thermoledger.model.events import Event
 from thermoledger.model.words import duration, utc_minute
-from thermoledger.store import devices, events
+from thermoledger.store import devices, documents, events
 from thermoledger.store.blocks import DAY_S, HOUR_S, Blocks, block_start_s
 from thermoledger.store.database import Connection, Database
 from thermoledger.store.devices import KnownDevice
@@ -41,6 +42,8 @@ def expire(database: Database, settings: LedgerSettings, now_s: float, vouched_s
             with database.writing(f"device {known.device.id}") as connection:
                 blocks = Blocks(connection, known.device.id, settings.rearm_k)
                 blocks.expire(newest_s - keep_readings_s, newest_s - keep_hours_s)
+                before_s = newest_s - keep_hours_s - DAY_S
+                documents.remove(connection, workloads.KIND, key=known.device.id, before_s=before_s)
     with database.writing() as connection:
         events.expire(connection, trusted_s - settings.keep_events_days * DAY_S)
     database.give_back_space()
