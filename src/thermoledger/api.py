@@ -56,6 +56,7 @@ def report(
     *files: object,
     threshold_c: float | Mapping[str, float] | None = None,
     html: _Path | None = None,
+    price: float | None = None,
     **options: Unpack[_Options],
 ) -> dict[str, Any]:
     """Figures over the whole of these logs: paths, file objects or DataFrames.
@@ -64,10 +65,12 @@ def report(
     options are named after the command's flags: `interval_s`, `host`, `start`, `columns` (a
     mapping of name or position to role), `timezone`, `date_order`, and `config`. `since` and
     `until` make it a review of that period: with no log, of the ledger in `state_dir` or `store`.
+    `price` is that of a GPU-hour, for a review.
     """
     from thermoledger.control.figures_json import fleet_json, plain
     from thermoledger.control.review.review import Span
     from thermoledger.control.review.settings import ReviewSettings
+    from thermoledger.guard.state.postmortem import power_offs_in_report
     from thermoledger.ledger.diagnosis.inputs import diagnosis_setup
     from thermoledger.ledger.queries.file_report import Reporter, report_on
     from thermoledger.ledger.queries.file_review import review_on
@@ -82,12 +85,14 @@ def report(
     notes = LogNotes()
     since, until = _as_text(options.get("since")), _as_text(options.get("until"))
     span = Span(*chosen_span(since, until, _zone(options))) if since or until else None
+    if span is None and not files:
+        raise ThermoledgerError('give a log, or review the ledger with since, such as since="30d"')
     names = [os.fspath(f) if isinstance(f, str | os.PathLike) else type(f).__name__ for f in files]
     page = ReportPage(Path(html), names, span) if html else None
     settings = _settings(options.get("config"))
     pieces = _read(files, options, notes, span and (span.before.start_s, span.end_s))
     pieces = page.watching(pieces) if page else pieces
-    prices = settings.section("review", ReviewSettings)
+    prices = settings.section("review", ReviewSettings, gpu_hour_price=price)
     if span is None:
         fleet = report_on(pieces, settings, thresholds_c)
     elif files:
@@ -101,6 +106,7 @@ def report(
             if page:
                 page.plot_stored(ledger, fleet)
     fleet.skipped_rows = notes.skipped_rows
+    fleet.power_offs = power_offs_in_report(names, settings)
     if page:
         page.write(fleet, notes)
     return plain(fleet_json(fleet))

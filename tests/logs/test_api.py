@@ -97,6 +97,15 @@ def test_figures_and_the_ledgers_readings_as_tables(save, tmp_path):
     assert len(stored) == 20
 
 
+def test_a_review_takes_its_period_and_price_as_the_command_does(save, capsys):
+    path, since, until = save(TEXT), START + timedelta(seconds=100), START + timedelta(seconds=200)
+    flags = "--since", str(since), "--until", str(until), "--price", "2.5"
+    assert main(["report", str(path), "--json", *flags]) == 0
+    printed = json.loads(capsys.readouterr().out)
+    assert api.report(pandas_frame(), since=since, until=until, price=2.5) == printed
+    assert api.report(path, since=since, until=until) != printed
+
+
 @pytest.mark.parametrize(
     ("source", "options", "cause"),
     [

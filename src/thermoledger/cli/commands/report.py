@@ -9,9 +9,9 @@ from thermoledger.cli.options.inputs import add_inputs, print_notes, read_inputs
 from thermoledger.cli.options.ledger import add_ledger_options, add_threshold, open_chosen_ledger
 from thermoledger.cli.render.output import add_formats, print_figures
 from thermoledger.control.figures import FleetFigures
-from thermoledger.control.guard.shutdown_cause import PowerOff
 from thermoledger.control.review.review import Span
 from thermoledger.control.review.settings import ReviewSettings
+from thermoledger.guard.state.postmortem import power_offs_in_report
 from thermoledger.ledger.diagnosis.inputs import diagnosis_setup
 from thermoledger.ledger.queries.file_report import Reporter, report_on
 from thermoledger.ledger.queries.file_review import review_on
@@ -19,7 +19,6 @@ from thermoledger.logs.options import LogNotes
 from thermoledger.logs.times import chosen_span
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.settings import SettingsFile
-from thermoledger.sources.files.black_box import is_black_box
 
 if TYPE_CHECKING:
     from thermoledger.pages.report import ReportPage
@@ -59,24 +58,12 @@ def run(args: argparse.Namespace) -> int:
         pieces = read_inputs(args, notes)
         fleet = report_on(page.watching(pieces) if page else pieces, settings, dict(args.threshold))
     fleet.skipped_rows = notes.skipped_rows
-    fleet.power_offs = _power_offs(args)
+    fleet.power_offs = power_offs_in_report(args.files, settings)
     if page:
         page.write(fleet, notes)
     print_figures(fleet, args)
     print_notes(notes)
     return 0
-
-
-def _power_offs(args: argparse.Namespace) -> list[PowerOff] | None:
-    """None unless an input is a guard's black box."""
-    boxes = [Path(name) for name in args.files if name != "-" and is_black_box(Path(name))]
-    if not boxes:
-        return None
-    from thermoledger.guard.settings import GuardSettings
-    from thermoledger.guard.state.postmortem import power_offs
-
-    settings = SettingsFile(args.config).section("guard", GuardSettings)
-    return power_offs(boxes, settings)
 
 
 def _review(

@@ -13,6 +13,7 @@ from thermoledger.control.guard.shutdown_cause import PowerOff, clock_time, like
 from thermoledger.guard.settings import GuardSettings
 from thermoledger.guard.state.journal import boot_id
 from thermoledger.model import channels
+from thermoledger.model.settings import SettingsFile
 from thermoledger.sources.files import black_box
 from thermoledger.sources.files.black_box import Entry, Header, Row
 
@@ -88,6 +89,12 @@ def examine(state_dir: Path, settings: GuardSettings) -> PostMortem | None:
     reason = f"Unclean shutdown at {clock_time(run.last.time_s)}: {what}. {verdict}"
     numbers |= {"last_reading_s": run.last.time_s, "rebooted": float(rebooted)}
     return PostMortem(Step("unclean_shutdown", reason, numbers=numbers), _table(run.moments()))
+
+
+def power_offs_in_report(inputs: Iterable[str], file: SettingsFile) -> list[PowerOff] | None:
+    """None unless one of a report's inputs is a black box."""
+    boxes = [Path(name) for name in inputs if name != "-" and black_box.is_black_box(Path(name))]
+    return power_offs(boxes, file.section("guard", GuardSettings)) if boxes else None
 
 
 def power_offs(paths: Iterable[Path], settings: GuardSettings) -> list[PowerOff]:
