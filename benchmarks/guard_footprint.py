@@ -59,16 +59,17 @@ def start_guard(stack: contextlib.ExitStack, folder: Path, *flags: str, port: in
 def measure_footprint(folder: Path, duration_s: int) -> None:
     with contextlib.ExitStack() as stack:
         armed = ("--ceiling=90", "--engine=docker:vllm")
-        quiet, tree, _ = start_guard(stack, folder / "quiet", *armed)
+        quiet, tree, quiet_url = start_guard(stack, folder / "quiet", *armed)
         zone = f"--publish-zone={folder / 'zone'}"
-        busy, busy_tree, url = start_guard(stack, folder / "busy", *armed, zone)
+        telling = (f"--notify=ntfy://127.0.0.1:{free_port()}/heat", f"--heartbeat={quiet_url}")
+        busy, busy_tree, url = start_guard(stack, folder / "busy", *armed, zone, *telling)
         ports = [free_port() for _ in range(3)]
         peers = [f"--peer=http://127.0.0.1:{port}" for port in ports]
         group = [start_guard(stack, folder / str(n), *armed, *peers, port=n) for n in ports]
         loop = stack.enter_context(running("sh", "-c", SHELL_LOOP, tree.thermal, folder / "log"))
         processes = {
             "guard, armed and listening": quiet,
-            "also governing, publishing a zone, asked each second": busy,
+            "also governing, publishing, notifying, asked each 1 s": busy,
             "one of a group of three": group[0][0],
             "shell loop": loop,
         }
