@@ -26,7 +26,9 @@ LOG = f"journalctl -b -o cat -u {GUARD}"
 RUNNING = "docker inspect -f {{.State.Running}} vllm"
 STARTED_AT = "docker inspect -f {{.State.StartedAt}} vllm"
 
-PREPARE = """set -e
+RUN_ENGINE = """run -d --name vllm --network none --restart unless-stopped engine \
+    /bin/busybox sh -c 'trap exit TERM; /bin/busybox sleep 1000000 & wait'"""
+PREPARE = f"""set -e
 tar -xf /dev/vdb -C /root
 cd /root
 tar -xf thermoledger-x86_64.tar
@@ -35,8 +37,7 @@ mkdir /etc/thermoledger
 echo FAKE_NVML_STATE=/root/nvml-state | tee /etc/thermoledger/environment >>/etc/environment
 mkdir -p image/bin && cp /bin/busybox image/bin
 tar -cC image . | docker import - engine
-docker run -d --name vllm --network none --restart unless-stopped engine \
-    /bin/busybox sh -c 'trap exit TERM; /bin/busybox sleep 1000000 & wait'
+docker {RUN_ENGINE}
 """
 # The first release as its own Spark page left it, but with only what its guard imports.
 INSTALL_FIRST_RELEASE = """set -e
@@ -188,6 +189,19 @@ def test_an_engine_that_its_owner_stopped_stays_stopped(machine):
     machine.until(STATUS, '"state":"normal"')
     assert (machine.run(RUNNING), machine.run(STARTED_AT)) == ("false", started_at)
     machine.run("docker start vllm")
+
+
+def test_a_podman_container_is_held_and_outlives_the_guard_that_started_it(machine):
+    running = RUNNING.replace("docker", "podman")
+    machine.run("tar -cC /root/image . | podman import - engine")
+    machine.run(f"podman {RUN_ENGINE}")
+    machine.run("thermoledger install --start --only guard --hold 10 --engine podman:vllm")
+    machine.heat(HOT_C)
+    machine.until(running, "false")
+    machine.heat(COOL_C)
+    machine.until(running, "true")
+    machine.run(f"systemctl restart {GUARD}")
+    machine.run("podman exec vllm /bin/busybox true")
 
 
 def test_a_unit_is_held_too_and_what_stopping_would_remove_is_refused(machine):

@@ -9,14 +9,20 @@ from thermoledger.model.errors import ThermoledgerError
 from thermoledger.net.guard_status import GuardStatus
 from thermoledger.net.urls import redact
 
+# A peer holds its answer for this long, unless it turns hot or cool. Its cap can be this late.
+LONGEST_WAIT_S = 3.0
+
 
 class Peers:
     """The loop reads `answers` and `problems`, and so never waits on the network."""
 
-    def __init__(self, urls: Sequence[str], interval_s: float, own_id: str) -> None:
+    def __init__(
+        self, urls: Sequence[str], own_id: str, *, interval_s: float, timeout_s: float
+    ) -> None:
         self._urls = {redact(url).partition("//")[2].rstrip("/"): url for url in urls}
         self._interval_s = interval_s
         self._own_id = own_id
+        self._wait_s = min(LONGEST_WAIT_S, timeout_s / 3)
         self._closed = threading.Event()
         self.addresses = list(self._urls)
         self.answers: dict[str, PeerAnswer] = {}
@@ -30,10 +36,11 @@ class Peers:
     def _follow(self, address: str) -> None:
         from thermoledger.sources.guard import GuardSource  # A guard with no peer needs no client.
 
-        source = GuardSource(self._urls[address])
+        source, query = GuardSource(self._urls[address]), ""
         while not self._closed.is_set():
+            asked_s = time.monotonic()
             try:
-                status = source.status()
+                status = source.status(query)
             except ThermoledgerError as error:
                 self.problems[address] = str(error).rstrip(".")
             except Exception as error:  # A bug must lose the peer, and not this thread.
@@ -44,7 +51,10 @@ class Peers:
                     self.answers[address] = PeerAnswer(float("inf"), status.host, "", False, True)
                     return
                 self.answers[address] = _answer(status)
-            self._closed.wait(self._interval_s)
+                query = (
+                    f"?unless={status.group.stage}&wait_s={self._wait_s:g}" if status.group else ""
+                )
+            self._closed.wait(asked_s + self._interval_s - time.monotonic())
 
 
 def _answer(status: GuardStatus) -> PeerAnswer:

@@ -5,7 +5,7 @@ import logging
 import os
 import queue
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
@@ -100,6 +100,7 @@ class Guard:
         self._publisher: Publisher | None = None
         self._cleanup: CrashCleanup | None = None
         self._endings = endings or queue.SimpleQueue()
+        self._wake_peers: Callable[[], None] = lambda: None
         self._ending: Ending | None = None
         self._addresses = dict(handover.addresses) if handover else {}
         # Set while the caps belong to the guard before or after this one, and must not be lifted.
@@ -167,7 +168,10 @@ class Guard:
         if self._ceilings:
             self._hardware.clocks.ceiling_caps = self._ceilings.poll(now_s, samples)
         self._hardware.steer(now_s, self._rules.rungs, clocks_mhz)
+        stage = self.snapshot.group.stage
         self._show(now_s, samples)
+        if self.snapshot.group.stage != stage:
+            self._wake_peers()
 
     def _may_leave(self) -> bool:
         if self._ending is None or not self._engines.is_idle:
@@ -238,17 +242,21 @@ class Guard:
         self._show(time.monotonic(), samples)
         if listener:
             listener.start()
+            self._wake_peers = listener.wake_peers
             self.url = f"http://{listener.address}"
             log.info("Listening on %s", self.url)
 
     def _join_group(self, stack: contextlib.ExitStack) -> None:
         settings = self._settings
-        self._peers = Peers(settings.peers, settings.interval_s, self._run_id)
+        timeout_s = max(settings.peer_timeout_s, STALE_INTERVALS * settings.interval_s)
+        self._peers = Peers(
+            settings.peers, self._run_id, interval_s=settings.interval_s, timeout_s=timeout_s
+        )
         stack.callback(self._peers.close)
         self._group = Group(
             self._peers.addresses,
             time.monotonic(),
-            timeout_s=max(settings.peer_timeout_s, STALE_INTERVALS * settings.interval_s),
+            timeout_s=timeout_s,
             hold_s=settings.hold_s,
         )
 

@@ -32,7 +32,7 @@ class GuardSettings(RuleSettings, frozen=True):
 
     engines: Annotated[tuple[str, ...], msgspec.Meta(max_length=64)] = ()
     stop_when_blind: bool = False
-    peers: Annotated[tuple[str, ...], msgspec.Meta(max_length=64)] = ()
+    peers: Annotated[tuple[str, ...], msgspec.Meta(max_length=16)] = ()
     peer_timeout_s: Annotated[float, msgspec.Meta(gt=0, le=3600)] = 10.0
     share_clock_cap: bool = True
 

@@ -45,6 +45,11 @@ class GroupStatus:
     is_ready: bool
     clock_cap_mhz: int | None
 
+    @property
+    def stage(self) -> str:
+        """A peer passes it back as `?unless=STAGE&wait_s=S`, to be answered once it changes."""
+        return "stop" if self.needs_stop else "ready" if self.is_ready else "wait"
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class GuardStatus:

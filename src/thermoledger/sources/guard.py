@@ -45,7 +45,7 @@ class GuardSource:
         self.problems = [blind] if status.state == "blind" else []
         return readings
 
-    def status(self) -> GuardStatus:
+    def status(self, query: str = "") -> GuardStatus:
         """Returns a fresh answer, or raises SourceError."""
         access = self._remote.access()
         if not (access.token or access.username):
@@ -53,7 +53,7 @@ class GuardSource:
         try:
             status = read_status(
                 request(
-                    self._remote.url,
+                    self._remote.url + query,
                     access=access,
                     timeout_s=self._remote.timeout_s,
                     max_bytes=MAX_ANSWER_BYTES,

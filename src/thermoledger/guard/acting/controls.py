@@ -110,6 +110,8 @@ class ControlDriver:
                 self._emit("action_works", f"Can set {control_name(self.control)} again.")
             self._failing = False
             self._report(demand, renewing=renewing)
+        if demand:
+            self._journal.note_outcome(f"set the {self.actuator.noun}", worked=not self._failing)
 
     def _harmless(self) -> int:
         return self._calls.call(lambda: self.actuator.harmless_value(self.control), CALL_TIMEOUT_S)

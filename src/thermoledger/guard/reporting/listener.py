@@ -9,6 +9,7 @@ from collections.abc import Callable
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any
+from urllib.parse import parse_qsl
 
 import msgspec
 
@@ -19,6 +20,7 @@ from thermoledger.net.listen import Address, has_bearer_token, parse_listen, rea
 
 MAX_CONNECTIONS = 32
 IDLE_TIMEOUT_S = 5.0
+LONGEST_WAIT_S = 5.0
 
 
 class Listener(socketserver.ThreadingTCPServer):
@@ -32,6 +34,7 @@ class Listener(socketserver.ThreadingTCPServer):
         self._places = threading.Semaphore(MAX_CONNECTIONS)
         self._thread = threading.Thread(target=self._accept, name="listener", daemon=True)
         self._closed = False
+        self._polled = threading.Condition()
         address = parse_listen(listen, has_token=bool(self.tokens))
         self.address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
         try:
@@ -42,6 +45,17 @@ class Listener(socketserver.ThreadingTCPServer):
 
     def start(self) -> None:
         self._thread.start()
+
+    def wake_peers(self) -> None:
+        with self._polled:
+            self._polled.notify_all()
+
+    def await_change(self, query: str) -> None:
+        """Holds a peer's request, so that it learns of heat at once without asking often."""
+        fields = dict(parse_qsl(query))
+        with contextlib.suppress(KeyError, ValueError), self._polled:
+            wait_s = min(LONGEST_WAIT_S, float(fields["wait_s"]))
+            self._polled.wait_for(lambda: self.latest().group.stage != fields["unless"], wait_s)
 
     def close(self) -> None:
         self._closed = True
@@ -72,7 +86,7 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = IDLE_TIMEOUT_S
 
     def do_GET(self) -> None:
-        path, tokens = self.path.partition("?")[0], self.server.tokens
+        (path, _, query), tokens = self.path.partition("?"), self.server.tokens
         snapshot, now_s = self.server.latest(), time.monotonic()
         if path == "/healthz":
             is_fresh = now_s - snapshot.polled_s <= STALE_INTERVALS * max(snapshot.interval_s, 1)
@@ -82,7 +96,9 @@ class _Handler(BaseHTTPRequestHandler):
         ):
             self._answer(HTTPStatus.UNAUTHORIZED)
         elif path == PATH:
-            document = msgspec.json.encode(status_document(as_status(snapshot, now_s)))
+            self.server.await_change(query)
+            status = as_status(self.server.latest(), time.monotonic())
+            document = msgspec.json.encode(status_document(status))
             self._answer(HTTPStatus.OK, document, "application/json")
         elif path == "/metrics":
             metrics = as_metrics(snapshot, now_s).encode(errors="replace")

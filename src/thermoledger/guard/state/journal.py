@@ -111,9 +111,10 @@ class Journal:
 
     def note_outcome(self, what: str, *, worked: bool) -> None:
         """Adds the latest outcome of a protective action to the episode's summary."""
-        with self.edit() as record:
-            if record.summary:
-                record.summary.worked[what] = worked
+        summary = self.record.summary
+        if summary and summary.worked.get(what) is not worked:
+            with self.edit():
+                summary.worked[what] = worked
 
     def sync(self, timeout_s: float = SYNC_WAIT_S) -> bool:
         """Whether every edit so far is on the disk."""
