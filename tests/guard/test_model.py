@@ -58,7 +58,7 @@ class World:
         self.daemon = deque()  # (when it takes effect, running), in the order of asking
         self.guard = self.driver = self.signal = None
         self.is_leaving = self.is_forced = False
-        self.seen = Counter()
+        self.seen, self.wrongs = Counter(), []
         self.wake = SimpleNamespace(set=lambda: None)
 
     def time(self):
@@ -101,8 +101,11 @@ class World:
         self.command(running=False)
 
     def start(self):
-        assert self.owner_wants is not False, "it started what the owner had stopped"
-        assert self.is_forced or self.unsafe_polls < NOTICE_S, "it started on a hot or unread box"
+        # Not asserted here, since the guard survives any exception from an engine.
+        if self.owner_wants is False:
+            self.wrongs.append(f"at {self.now_s} s it started what the owner had stopped")
+        if self.unsafe_polls >= NOTICE_S and not self.is_forced:
+            self.wrongs.append(f"at {self.now_s} s it started on a hot or unread box")
         self.command(running=True)
 
     def command(self, running):
@@ -206,12 +209,9 @@ def test_the_engine_ends_stopped_if_hot_and_as_its_owner_left_it_if_cool(tmp_pat
     caplog.set_level("CRITICAL")
     seen = Counter()
     for seed in range(SEEDS):
-        try:
-            world = lived(seed, tmp_path / str(seed))
-            wanted = False if world.temp_c == HOT_C else world.owner_wants
-            assert wanted in (None, world.is_running)
-        except AssertionError as error:
-            raise AssertionError(f"seed {seed}") from error
+        world = lived(seed, tmp_path / str(seed))
+        wanted = False if world.temp_c == HOT_C else world.owner_wants
+        assert (world.wrongs, wanted in (None, world.is_running)) == ([], True), f"seed {seed}"
         seen += world.seen + Counter([(world.temp_c, world.owner_wants)])
     commands = [(run, how) for run in (False, True) for how in ("slow", "fails", "times out")]
     ends = [(temp_c, wants) for temp_c in (COOL_C, HOT_C) for wants in (False, True)]
