@@ -14,6 +14,7 @@ from tests.support.components import ROOT, missing, require_program
 from tests.support.fake_nvml import FakeNvml
 from tests.support.processes import THERMOLEDGER, eventually, running
 from thermoledger.control.guard.group import Group, PeerAnswer
+from thermoledger.guard.state.clock_lease import ClockLease
 
 TOKEN = "s3cret"
 PAGE = (ROOT / "docs/spark.md").read_text().partition("## Three Sparks")[2].replace("\\\n", "")
@@ -98,7 +99,6 @@ def group(tmp_path_factory):
         shell(switch, "IP link add lan type bridge; IP link set lan up")
         boxes = [Box(folder, number, switch, stack) for number in (1, 2, 3)]
         for box in boxes:
-            box.heat(85)
             box.guard()
         yield boxes
 
@@ -125,15 +125,15 @@ def await_event(box, code, action):
     box.await_log(f"[{code}]", before + 1)
 
 
-def test_they_share_the_lowest_cap_and_neither_a_cool_nor_a_dead_peer_pins_it(group):
-    """It comes first, since a governor takes minutes to give back the cut of a whole episode."""
-    *others, third = group
-    for ending in (lambda: third.heat(85), third.kill):
-        third.heat(89)
-        eventually(lambda: all(box.cap_mhz() < 2200 for box in group))
-        ending()
-        eventually(lambda: [box.cap_mhz() for box in others] == [2200] * 2)
-    third.heat(COOL_C)
+def test_they_share_the_lowest_cap_and_neither_a_freed_nor_a_dead_peer_pins_it(boxes):
+    """It comes first, since a governor takes minutes to give back the cut of an episode."""
+    *others, third = boxes
+    with ClockLease(third.state_dir) as lease:
+        for ending in (lambda: lease.set({}), third.kill):
+            lease.set({FakeNvml.uuid(3): 1500})
+            eventually(lambda: [box.cap_mhz() for box in boxes] == [1500] * 3)
+            ending()
+            eventually(lambda: [box.cap_mhz() for box in others] == [2200] * 2)
     third.guard()
 
 
@@ -142,6 +142,7 @@ def test_they_stop_when_any_is_critical_and_start_when_all_are_cool(boxes):
     second.heat(HOT_C)
     await_engines(boxes, False)
     first.await_log("The peer spark-2 needs the group to stop: The board sensor TSOC of spark-2")
+    eventually(lambda: first.cap_mhz() < 2200)  # from the hot box's governor
     await_event(third, "warning", lambda: third.heat(92.5))
     second.heat(COOL_C)
     for box in (first, second):
