@@ -10,11 +10,12 @@ from pathlib import Path
 
 import msgspec
 
-from tests.support.series import GPU, MIDNIGHT_S, wandering
+from tests.support.series import GPU, MIDNIGHT_S, series_of, wandering
 from thermoledger.control.cooldown.planner import Change, Cooldown
 from thermoledger.control.figures_json import days_json, device_json
 from thermoledger.guard.state import recorder as black_box_recorder
 from thermoledger.guard.state.journal import Journal, Zone
+from thermoledger.ledger.correction.forgetting import forget
 from thermoledger.ledger.diagnosis.days import stored_observations
 from thermoledger.ledger.ledger import open_ledger
 from thermoledger.ledger.queries.status import device_days, device_status
@@ -40,6 +41,8 @@ def write(state_dir):
     with open_ledger(state_dir, LedgerSettings()) as ledger:
         pieces = [wandering(2, start_s=MIDNIGHT_S + day * DAY_S, seed=day) for day in DAYS]
         import_series(ledger, pieces, END_S)
+        ledger.add(series_of([END_S - 20, END_S - 10], ecc_corrected=[1e17, 1e17 + 64]))
+        forget(ledger, [GPU.id], END_S - 1800, END_S - 1500, END_S)
         record_job(ledger, Request("dust", note="front filters"), END_S)
         cooldown = Cooldown(
             device_id=GPU.id,

@@ -1,4 +1,5 @@
 import json
+import shutil
 import sqlite3
 import tarfile
 from contextlib import closing
@@ -8,6 +9,7 @@ import pytest
 from tests.ledger import released_state
 from tests.ledger.figures import lifetime, like_one_pass
 from tests.support.series import wandering
+from thermoledger.cli.main import main
 from thermoledger.ledger.ledger import open_ledger
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.store import schema
@@ -36,6 +38,20 @@ def test_every_released_format_gives_back_all_that_it_held(tmp_path, version):
     assert len(dates) > 20
     assert {path: found.get(path) for path in dates} == dates
     assert {path: found.get(path) for path in held} == pytest.approx(held)
+
+
+def test_a_ledger_of_format_1_is_restored_unchanged_and_is_migrated_when_opened(tmp_path):
+    old, new = tmp_path / "old", tmp_path / "new"
+    with tarfile.open(released_state.RELEASED / "format-1.tar.xz") as archive:
+        archive.extractall(old, filter="data")
+    shutil.copytree(old, new, ignore=shutil.ignore_patterns("ledger.sqlite3*"))
+    before = (old / "ledger.sqlite3").read_bytes()
+    assert main(["restore", str(old / "ledger.sqlite3"), "--state-dir", str(new)]) == 0
+    assert (old / "ledger.sqlite3").read_bytes() == before
+    assert released_state.read(new) == released_state.read(old)
+    assert main(["check", "--state-dir", str(old)]) == 0
+    with closing(sqlite3.connect(old / "ledger.sqlite3")) as database:
+        assert database.execute("SELECT version FROM ledger_format").fetchall() == [(2,)]
 
 
 def test_a_failed_migration_leaves_the_old_format_and_a_good_one_runs_once(

@@ -23,7 +23,7 @@ from thermoledger.store import revisions
 from thermoledger.store.blocks import DAY_S
 
 # A commit costs as much as a short piece, but a server must not wait long for its turn to write.
-_PIECES_PER_COMMIT = 64
+_PIECES_PER_COMMIT = 256
 _VALUES_PER_COMMIT = 200_000
 
 

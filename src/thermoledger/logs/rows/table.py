@@ -55,6 +55,7 @@ class Table:
     def __init__(self, file: LogFile) -> None:
         self._file = file
         self._clocks: dict[str, Clock] = {}
+        self._devices: dict[object, Device] = {}
         self._dated = False
         self._numbered: bool | None = None
         self._names_hosts: bool | None = None
@@ -213,7 +214,12 @@ class Table:
     ) -> None:
         own = {channel: column[rows] for channel, column in channels.items()}
         last_row = -1 if isinstance(rows, slice) else int(rows[-1])
-        device = self._device(owner, id_cells, _limits(parsed, owner, last_row))
+        # A wide fleet's devices come round again in every block of the file.
+        key = owner, tuple(id_cells.items()), _limits(parsed, owner, last_row)
+        if (device := self._devices.get(key)) is None:
+            if len(self._devices) > 2 * MAX_DEVICES:
+                self._devices.clear()
+            device = self._devices[key] = self._device(owner, id_cells, key[-1])
         if (
             self._numbered
             and co.LEDGER_ID not in id_cells
