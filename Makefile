@@ -26,7 +26,7 @@ test-gpu: .venv/dev
 test-vm: .venv/dev
 	CI=1 $(BIN)/pytest -m vm --exitfirst --verbose --durations 0 tests/vm $(ARGS)
 
-test-vllm:
+test-vllm: .venv/product
 	scripts/test-vllm $(ARGS)
 
 test-llama-cpp:

@@ -4,6 +4,7 @@ One GPU of each pattern is really imported, and its stored rows are copied to th
 from an earlier run gets only the hours since then.
 """
 
+import math
 import shutil
 import tempfile
 import time
@@ -120,6 +121,13 @@ def seed_checkpoints(ledger: Ledger, state_dirs: list[Path], nodes: int) -> None
     for state_dir in state_dirs:
         state_dir.mkdir(exist_ok=True)
         checkpoint_file.save(state_dir, Checkpoint(latest, window, progress, ledger.database.name))
+
+
+def seed_observations(state_dir: Path, nodes: int) -> None:
+    """Only the devices and their fitted days, for what reads nothing else."""
+    span = _Seeded(time.time() - _HISTORY_S, time.time())
+    with open_ledger(state_dir) as ledger:
+        _copy_patterns(ledger, nodes, span, math.inf)
 
 
 def _forget_earlier_runs(ledger: Ledger, state_dir: Path) -> None:

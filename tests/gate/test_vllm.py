@@ -16,7 +16,8 @@ import pytest
 
 from tests.gate.fake_guard import fake_guard
 from tests.gate.rig import write_zone
-from tests.support.components import require_module
+from tests.support.components import ROOT, require_module
+from tests.support.fake_nvml import FakeNvml
 from tests.support.models import model_dir
 from tests.support.processes import eventually, free_port, running
 from thermoledger.gate import HeatConfigError
@@ -255,6 +256,20 @@ def test_an_untested_release_with_the_same_interface_starts_with_a_warning(
     monkeypatch.setattr("vllm.__version__", "0.36.0")
     HeatScheduler(vllm_config=config)
     assert "heat gate untested: vLLM 0.36.0" in caplog.text
+
+
+def test_tune_sweeps_it(server, tmp_path):
+    """The command runs from the project's own environment, over the fake driver."""
+    nvml = FakeNvml(tmp_path)
+    command = [ROOT / ".venv/bin/thermoledger", "tune", "--url", f"http://127.0.0.1:{server.port}"]
+    command += ["--source=nvml", "--state-dir", tmp_path, "--minutes=0.2", "--steps=1500"]
+    command += ["--prompt-tokens=200", "--output-tokens=16", "--json"]
+    done = subprocess.run(command, env=nvml.env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    points = json.loads(done.stdout)["points"]
+    assert [point["clock_mhz"] for point in points] == [1980, 1500]
+    assert all(point["prefill_tokens_per_s"] > point["tokens_per_s"] > 0 for point in points)
+    assert nvml.calls()[-1][0] == "ResetGpuLockedClocks"
 
 
 def test_a_scheduler_on_every_rank_is_refused(config):

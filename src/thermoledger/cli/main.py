@@ -21,6 +21,10 @@ COMMANDS = {
     "incidents": "list what needs doing; acknowledge, silence or reopen one",
     "explain": "say why one device runs hot",
     "maintenance": "list the jobs that are due, or record or void one",
+    "tune": "find the coolest clock cap or power limit within a speed budget",
+    "accept": "pass or fail each GPU on a burn-in",
+    "compare": "say whether the cooling is better, worse or the same",
+    "headroom": "say how many kelvins each GPU has left, and which would throttle",
     "serve": "sample sensors; serve the dashboard, the API and metrics",
     "doctor": "show what this machine can read, and how to fix the rest",
     "guard": "protect this node from overheating",
@@ -39,6 +43,8 @@ COMMANDS = {
     "restore": "load a backup",
     "migrate": "move a SQLite ledger into PostgreSQL",
 }
+# For these, what follows `--` is a command of the user's own.
+_RUN_A_COMMAND = "tune", "accept"
 EXIT_REFUSED = 1
 EXIT_INTERRUPTED = 130
 
@@ -84,8 +90,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("thermoledger").setLevel(logging.INFO)
+    given = argparse.Namespace()
+    if words[0] in _RUN_A_COMMAND:
+        end = [*words, "--"].index("--")
+        words, given.command = words[:end], words[end + 1 :]
     try:
-        args = (_parser_for_process if argv is None else _parser)(words[0]).parse_args(words)
+        args = (_parser_for_process if argv is None else _parser)(words[0]).parse_args(words, given)
         status: int = args.run(args)
         sys.stdout.flush()
         return status

@@ -16,6 +16,7 @@ SECTIONS = (
     "sources",
     "diagnosis",
     "review",
+    "accept",
     "placement",
     "cooldown",
     "ceilings",

@@ -28,7 +28,7 @@ def render(title: str, entry: str, data: Mapping[str, object], plain: Sequence[s
     nonce = secrets.token_urlsafe()
     style = "\n".join(assets[name] for name in _STYLES)
     policy = (
-        f"default-src 'none'; script-src 'nonce-{nonce}'; style-src {_digest(style)}; "
+        f"default-src 'none'; script-src 'nonce-{nonce}'; style-src {style_digest(style)}; "
         "img-src data:; base-uri 'none'; form-action 'none'"
     )
     document = {**data, "title": title, "version": version("thermoledger")}
@@ -62,5 +62,5 @@ def check_destination(path: Path, inputs: Sequence[object] = ()) -> None:
             raise ThermoledgerError(f"{path} exists and is not a page, so it is left as it is")
 
 
-def _digest(text: str) -> str:
+def style_digest(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

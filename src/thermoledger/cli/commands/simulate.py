@@ -2,12 +2,11 @@
 
 import argparse
 import json
-import math
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from thermoledger.cli.options.common import number_between
 from thermoledger.cli.options.ledger import add_ledger_options, open_chosen_ledger
 from thermoledger.cli.render.output import warn
 from thermoledger.cli.render.progress import Progress
@@ -47,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--scenario", required=True, choices=names, metavar="NAME", help=", ".join(names))
     add(
         "--load",
-        type=_between(0.01, 1.5),
+        type=number_between(0.01, 1.5),
         default=usual.load,
         metavar="F",
         help="share of the fleet's saturation throughput (default: %(default)s)",
@@ -66,38 +65,38 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="what a lower clock costs in speed (default: cheap)",
     )
     add("--trace", type=Path, metavar="FILE", help="replay an Azure or Mooncake trace")
-    add("--seed", type=_between(0, 2**53, int), default=1, metavar="N", help="(default: 1)")
+    add("--seed", type=number_between(0, 2**53, int), default=1, metavar="N", help="(default: 1)")
     add(
         "--runs",
-        type=_between(1, 100, int),
+        type=number_between(1, 100, int),
         metavar="N",
         help=f"how many seeds, from --seed on (default: {RUNS_FOR_A_TABLE} for a table of "
         "several policies, else 1)",
     )
     add(
         "--duration",
-        type=_between(10, MAX_DURATION_S, int),
+        type=number_between(10, MAX_DURATION_S, int),
         default=int(usual.duration_s),
         metavar="S",
         help="simulated seconds that count (default: %(default)s)",
     )
     add(
         "--warmup",
-        type=_between(0, MAX_WARMUP_S, int),
+        type=number_between(0, MAX_WARMUP_S, int),
         default=int(usual.warmup_s),
         metavar="S",
         help="simulated seconds before those (default: %(default)s)",
     )
     add(
         "--interval",
-        type=_between(1, 60, int),
+        type=number_between(1, 60, int),
         default=usual.interval_s,
         metavar="S",
         help="seconds between the ledger's readings (default: %(default)s)",
     )
     add(
         "--high-share",
-        type=_between(0, 1),
+        type=number_between(0, 1),
         default=usual.high_share,
         metavar="F",
         help="share of the requests that have high priority (default: 0)",
@@ -212,19 +211,3 @@ def _strategies(args: argparse.Namespace, policies: list[str]) -> dict[str, Stra
     if args.plot:
         strategies |= {BASELINE: strategy("least-loaded"), **trade_strategies(strategy("thermal"))}
     return strategies
-
-
-def _between(
-    low: float, high: float, convert: Callable[[str], float] = float
-) -> Callable[[str], float]:
-    def parse(text: str) -> float:
-        try:
-            number = convert(text)
-        except ValueError:
-            number = math.nan
-        if not low <= number <= high:
-            kind = "a whole number" if convert is int else "a number"
-            raise argparse.ArgumentTypeError(f"{text!r} is not {kind} from {low} to {high}")
-        return number
-
-    return parse

@@ -3,6 +3,7 @@
 import argparse
 import math
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from thermoledger.model.settings import default_state_dir
@@ -17,6 +18,22 @@ def positive_number(text: str) -> float:
     if not 0 < number < math.inf:
         raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
     return number
+
+
+def number_between(
+    low: float, high: float, convert: Callable[[str], float] = float
+) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        try:
+            number = convert(text)
+        except ValueError:
+            number = math.nan
+        if not low <= number <= high:
+            kind = "a whole number" if convert is int else "a number"
+            raise argparse.ArgumentTypeError(f"{text!r} is not {kind} from {low} to {high}")
+        return number
+
+    return parse
 
 
 def add_config(parser: argparse.ArgumentParser) -> None:

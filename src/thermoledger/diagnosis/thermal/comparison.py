@@ -21,7 +21,7 @@ Verdict = Literal["better", "worse", "same", "unclear"]
 RUN_TO_RUN = 0.013
 SMALLEST_CHANGE = 0.05
 RULED_OUT_BY_SAME = 0.10
-ERRORS_FOR_A_CHANGE = 2.5
+ERRORS_FOR_A_CHANGE = 2.25
 ERRORS_IN_RANGE = 2.0
 # How much the slope may change across the whole range of power, before the readings say.
 _USUAL_BEND = 0.3
@@ -163,6 +163,7 @@ def _log_resistance(side: Sequence[Cooling]) -> tuple[float, float]:
 def _from_bend(before: Sequence[Cooling], after: Sequence[Cooling]) -> tuple[float, float]:
     """How much of the change in slope comes from measuring it at another power, and its error."""
     span_w = max(1.0, *(each.peak_w for each in (*before, *after)))
+    usual_rise_k = span_w * (before[0].resistance_k_per_w or 1.0)
     precision, pull, centres = _USUAL_BEND**-2, 0.0, []
     for side in (before, after):
         own = []
@@ -173,7 +174,9 @@ def _from_bend(before: Sequence[Cooling], after: Sequence[Cooling]) -> tuple[flo
             variance = float(share @ place**2) + 1e-9
             # A straight line through a bent curve has the curve's slope at this place.
             centre = float(share @ place**3) / variance / 2
-            own.append(mean + centre)
+            # Fans follow the temperature, so a warmer room moves it along the bend too.
+            warmth = float(share @ die_c) / usual_rise_k
+            own.append((mean + warmth) / 2 + centre)
             bent = (place**2 - variance - 2 * centre * place) / 2
             rise = die_c / ((cooling.resistance_k_per_w or 1.0) * span_w)
             noise = max(cooling.uncertainty, 0.002) ** 2 * max(variance, 0.01)

@@ -17,8 +17,8 @@ from pathlib import Path
 import msgspec
 
 from thermoledger.actuators.hardware.base import Control
-from thermoledger.guard.acting.restore import put_back, withdraw
-from thermoledger.guard.state.journal import Zone
+from thermoledger.guard.acting.restore import put_back, release_recorded, withdraw
+from thermoledger.guard.state.journal import Journal, Zone
 from thermoledger.guard.state.locks import holding_journal
 from thermoledger.model.errors import ThermoledgerError
 
@@ -39,6 +39,7 @@ class CleanupPlan(msgspec.Struct):
     state_dir: str
     fans: list[Control]
     zone: Zone | None
+    whole_journal: bool = False  # put back the caps too, as after a `tune`
 
 
 class CrashCleanup:
@@ -94,6 +95,10 @@ def _carry_out(plan: CleanupPlan) -> None:
         withdraw(plan.zone)
     for fan in plan.fans:
         put_back(fan)
+    if plan.whole_journal:
+        with contextlib.closing(Journal(Path(plan.state_dir))) as journal:
+            for key in list(journal.record.controls):
+                release_recorded(journal, key)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from thermoledger.ledger.diagnosis import days
 from thermoledger.ledger.diagnosis.fleet import SAMPLED_KIND
 from thermoledger.ledger.ledger import Ledger
 from thermoledger.ledger.recording import slots
-from thermoledger.ledger.records import workloads
+from thermoledger.ledger.records import baselines, workloads
 from thermoledger.model.events import Event
 from thermoledger.model.series import Series
 from thermoledger.model.words import utc_minute
@@ -75,7 +75,7 @@ def _forget_stored(
     since_s, until_s = period
     left = rebuild(connection, blocks, known, _cut(blocks, known, since_s, until_s))
     if left is None:
-        for kind in (days.KIND, slots.KIND, workloads.KIND, SAMPLED_KIND):
+        for kind in (days.KIND, slots.KIND, workloads.KIND, baselines.KIND, SAMPLED_KIND):
             documents.remove(connection, kind, key=device_id)
         return set()
     days.forget_observations(connection, device_id, block_start_s(since_s, DAY_S), until_s)

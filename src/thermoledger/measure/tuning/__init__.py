@@ -1,0 +1,1 @@
+"""Finding the coolest cap within a speed budget."""

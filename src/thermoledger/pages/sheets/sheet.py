@@ -1,0 +1,63 @@
+"""A result: the short answer, then a table, remarks and plots."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+Tone = Literal["good", "bad", "unsure", "plain"]
+Style = Literal["line", "dashes", "dots", "marked line"]
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    label: str
+    x: Sequence[float]
+    y: Sequence[float]
+    style: Style = "line"
+    colour: str = "die"  # a variable of base.css
+    ranges: Sequence[tuple[float, float] | None] = ()  # of each y
+
+
+@dataclass(frozen=True, slots=True)
+class Plot:
+    title: str
+    x_label: str
+    y_label: str
+    lines: Sequence[Line]
+    levels: Sequence[tuple[str, float]] = ()  # rules across it
+    chosen_x: float | None = None
+    x_names: Sequence[str] = ()  # where x counts devices from 0
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    cells: Sequence[str]
+    tone: Tone = "plain"
+
+
+@dataclass(frozen=True, slots=True)
+class Sheet:
+    title: str
+    answer: str
+    tone: Tone
+    details: Sequence[str]  # the sentences under the answer
+    headers: Sequence[str]
+    rows: Sequence[Row]  # the most pressing first
+    word_columns: int = 1  # those that hold words come first; the rest hold numbers
+    remarks: Sequence[str] = ()
+    command: str | None = None  # what to run next
+    method: Sequence[str] = ()  # on the page only, as are the next two
+    facts: Sequence[tuple[str, str]] = ()
+    plots: Sequence[Plot] = field(default_factory=list)
+
+
+def number(value: float | None, form: str = ".0f") -> str:
+    return "–" if value is None else format(value, form)
+
+
+def span(bounds: tuple[float, float] | None, form: str = ".0f") -> str:
+    return "–" if bounds is None else f"{bounds[0]:{form}} to {bounds[1]:{form}}"
+
+
+def gpus(count: int) -> str:
+    return f"{count:,} GPU{'' if count == 1 else 's'}"
