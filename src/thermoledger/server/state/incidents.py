@@ -89,6 +89,6 @@ class Incidents:
                 records.drop_decision(self._database, decision)
         # Stored, so that one which only hovers around "clearly worse" does not close again.
         for incident in found:
-            decision = latest_decision(incident, self._decisions) if incident.reopened else None
-            if decision and decision.action != "reopen":
-                records.decide(self._database, incident, "reopen", now_s, note=decision.note)
+            latest = latest_decision(incident, self._decisions) if incident.reopened else None
+            if latest and latest.action != "reopen":
+                records.decide(self._database, incident, "reopen", now_s, note=latest.note)
