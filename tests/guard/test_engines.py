@@ -12,7 +12,12 @@ from tests.guard.rig import COOL_C, HOT_C, HURRIED, WARM_C, FakeDocker, fake_sys
 from tests.support.processes import THERMOLEDGER, eventually
 from tests.support.sysfs_tree import write
 from thermoledger.actuators.actions.command import Command
+from thermoledger.actuators.registry import open_engine
 from thermoledger.cli.main import main
+from thermoledger.control.guard.engines import Goal
+from thermoledger.guard.acting.engines import EngineDriver
+from thermoledger.guard.reporting.events import EventLog
+from thermoledger.guard.state.journal import Journal
 
 ENGINE = "--engine=docker:vllm"
 RELEASED = ("--on-critical=docker stop vllm", "--on-recover=docker start vllm")
@@ -220,3 +225,20 @@ def test_a_mistaken_engine_is_refused_but_never_keeps_a_service_from_guarding(
 )
 def test_a_command_is_named_by_its_verb_and_shows_no_other_argument(command, shown):
     assert Command(on="critical", run=command).describe() == shown
+
+
+def test_an_engine_that_refused_to_stop_and_was_then_stopped_by_hand_is_not_started(
+    rig, docker, monkeypatch
+):
+    monkeypatch.setenv("PATH", rig.env["PATH"])
+    journal = Journal(rig.state_dir)
+    driver = EngineDriver("docker:vllm", open_engine("docker:vllm"), journal, EventLog("box"))
+    driver.goal = Goal.STOPPED
+    with docker.fault("stop.fails"):
+        driver.reconcile()
+    assert driver.failures == 1
+    docker.set_running(False)
+    driver.goal = Goal.RUNNING
+    driver.reconcile()
+    journal.close()
+    assert not docker.is_running()
