@@ -30,7 +30,7 @@ ACTION = "[[guard.actions]]\n"
         ([], ACTION + 'type="http"\non="warning"\nurl="localhost:80"', "`url`"),
         ([], ACTION + 'type="webhook"\nurl="http://localhost"\ntoken_env="UNSET_"', "$UNSET_"),
         ([], ACTION + 'type="fan_curve"\ncurve=[[60, 90], [80, 30]]', "`curve`"),
-        ([], ACTION + 'type="fan_curve"\ncurve=[[60, 90]]\npwm="/no/pwm1"', "/no/pwm1_enable"),
+        ([], ACTION + 'type="fan_curve"\ncurve=[[60, 90]]\npwm="/no/pwm1"', "cannot find /no/pwm1"),
         (["--warn=85", "--critical=80"], "", "`warn_c` (85) must be below `critical_c` (80)"),
         (["--warn=95"], "", "must be below `critical_c` (--critical), 94"),
         (["--profile=sprak"], "", "`profile`"),

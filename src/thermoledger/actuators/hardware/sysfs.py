@@ -44,7 +44,7 @@ def present_path(path: Path) -> Path:
         return path
     chips = _chips_named(folder, name)
     if not chips:
-        raise ThermoledgerError(f"{folder} has no chip named {name!r}")
+        raise ThermoledgerError(f"cannot find {path}: {folder} has no chip named {name!r}")
     if len(chips) > 1:
         names = ", ".join(sorted(_chip_name(chip) or "" for chip in chips))
         raise ThermoledgerError(f"several chips are named {name!r}; choose one of {names}")

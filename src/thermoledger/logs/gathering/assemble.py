@@ -8,13 +8,14 @@ from itertools import pairwise
 import numpy as np
 
 from thermoledger.logs.gathering.intervals import StatedIntervals
-from thermoledger.logs.gathering.recording import CONFLICT, MAX_DEVICES, Recording
+from thermoledger.logs.gathering.recording import CONFLICT, IMPOSSIBLE_POWER, MAX_DEVICES, Recording
 from thermoledger.logs.gathering.spool import Rows, Spool
 from thermoledger.logs.options import LogNotes, LogOptions
 from thermoledger.model import channels as ch
 from thermoledger.model.devices import Device, host_device
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.series import Floats, Series, Track, gap_limit_s, usual_interval_s
+from thermoledger.sources.power_spikes import power_spikes
 
 COMPARED_S = 600.0
 
@@ -75,6 +76,11 @@ def series_of(
                 for channel, name in names.items()
                 if (track := _track(rows, channel, intervals_s[channel]))
             }
+            if (power := tracks.get(ch.POWER_W)) and (
+                spikes := power_spikes(power.values, device.limits.power_limit_w)
+            ).any():
+                notes.warn(f"{group[0].file_name}: {IMPOSSIBLE_POWER}")
+                tracks[ch.POWER_W] = power.select(~spikes)
             for hottest in families:
                 hottest.add_to(tracks)
             if tracks:
