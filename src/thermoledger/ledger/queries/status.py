@@ -38,7 +38,10 @@ def device_status(ledger: Ledger, device_id: str, at_s: float) -> DeviceFigures:
         arrived = ledger.pending.last_arrived(device_id)
         live = {name: part for name, part in arrived.items() if part.last_s < now_s + CLOCK_SKEW_S}
         if live or history.last_s > now_s + CLOCK_SKEW_S:
-            seen = recent = live
+            seen, recent = (
+                {name: part for name, part in stored.items() if not part.holds_until(at_s)} | live
+                for stored in (seen, recent)
+            )
     last_seen_s = max((part.last_s for part in seen.values()), default=None)
     present = Present(
         first_seen_s=history.first_s,
