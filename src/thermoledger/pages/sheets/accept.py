@@ -79,7 +79,7 @@ def _reasons(ranked: Sequence[Judged], verdict: Verdict) -> Iterator[str]:
         own = list({_deciding(found): (run, found) for run, found in reversed(own)}.values())
     for run, found in own[:_MOST_NAMED]:
         alike = sum(f.verdict == verdict and _deciding(f) == _deciding(found) for _, f in ranked)
-        others = f" and {alike - 1:,} like it" if verdict == "inconclusive" and alike > 1 else ""
+        others = f" and {alike - 1:,} more" if verdict == "inconclusive" and alike > 1 else ""
         hottest = ", the hottest" if verdict == "pass" and ranked[1:] else ""
         reasons = [check.reason for check in found.checks if check.verdict == "fail"]
         yield f"{device_label(run.device)}{others}{hottest}: {' '.join(reasons) or found.reason}"
