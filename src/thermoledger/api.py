@@ -36,10 +36,7 @@ _Time = str | float | datetime
 _PROMETHEUS = "prometheus:"
 
 
-class _Options(TypedDict, total=False):
-    """The flags of `thermoledger report` that say what to read."""
-
-    interval_s: float | None
+class _OtherOptions(TypedDict, total=False):
     host: str | None
     start: _Time | None
     columns: Mapping[str, str] | Mapping[int, str] | None
@@ -49,15 +46,23 @@ class _Options(TypedDict, total=False):
     until: _Time | None
     state_dir: _Path | None
     store: str | None
+
+
+class _Options(_OtherOptions, total=False):
+    """The flags of `thermoledger report` that say what to read."""
+
+    interval_s: float | None
     config: _Path | None
 
 
 def report(
     *files: object,
     threshold_c: float | Mapping[str, float] | None = None,
+    interval_s: float | None = None,
+    config: _Path | None = None,
     html: _Path | None = None,
     price: float | None = None,
-    **options: Unpack[_Options],
+    **others: Unpack[_OtherOptions],
 ) -> dict[str, Any]:
     """Figures over the whole of these logs: paths, file objects or DataFrames.
 
@@ -76,6 +81,7 @@ def report(
     from thermoledger.ledger.queries.file_review import review_on
     from thermoledger.pages.report import ReportPage
 
+    options: _Options = {**others, "interval_s": interval_s, "config": config}
     _check(options)
     thresholds_c: dict[str | None, float] = {}
     if isinstance(threshold_c, Mapping):
