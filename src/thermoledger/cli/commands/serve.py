@@ -68,8 +68,6 @@ def run(args: argparse.Namespace) -> int:
     _allow_a_connection_per_exporter()
     # A large fleet is millions of lasting objects, and each full collection would stall requests.
     gc.set_threshold(50_000, 20, 100)
-    # A request waits this long for its turn each time that background work has the interpreter.
-    sys.setswitchinterval(0.001)
     with (
         listening_socket(address) as listener,
         sole_server(args.state_dir),
