@@ -1,4 +1,8 @@
-"""Rainflow counting beside pylife, on five million whole-degree readings of a working GPU."""
+"""Rainflow counting beside pylife, on five million whole-degree readings of a working GPU.
+
+The readings are simulated, the peer is pylife's four-point detector, and each time is the best of
+seven rounds.
+"""
 
 import time
 

@@ -4,6 +4,10 @@ Every run has 14 healthy days and then 14 with its faults, which begin at a rand
 first. Diagnosis runs after each day, and a device counts as a false alarm if it has a finding on
 any of them. Thresholds were tuned on seeds below 1000 and 70000 to 70017, not on the default ones.
 The peer is the obvious detector: the day's fitted resistance 5% above its own 14-day mean.
+
+There are 18 fleets of each kind, with whole-degree readings, closed-loop fans, and daily and
+seasonal swings of the inlet. A fault counts as found only with the right cause and no other. A few
+Sparks reach their stated limit, and their `overheating` is not counted as a false alarm.
 """
 
 import argparse

@@ -4,6 +4,8 @@ Four servers of Cornell's BioHPC (charlottegressel/dc_workload_pipeline, MIT) lo
 every hour for one to three years. They carry no health labels. Diagnosis sees them up to each
 month's start, as one fleet and each alone, and every drift is printed beside what the rows show at
 equal power. Simulated fleets, reduced to hourly means, show what such data can still reveal.
+
+`--days 1 12 24` cuts each month three times instead of once.
 """
 
 import argparse

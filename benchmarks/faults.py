@@ -2,6 +2,9 @@
 
 A log counts as named only if its sick GPU has exactly the right kinds of finding and no other GPU
 has any. Its healthy twin has the same card, rate and load. Limits were tuned on seeds below 100.
+
+The published figures are those of `--first-seed 0 --seeds 20`, so they include the tuning seeds.
+The logs come from a simple plant written for this test.
 """
 
 import argparse

@@ -2,6 +2,10 @@
 
 Every GPU starts with a day of history. The figures come from the public commands and routes; the
 store is read only to count the readings that it kept, and to see when folding goes on.
+
+The other core runs the simulated dcgm-exporters, of 8 GPUs each, and Prometheus. CPU is measured
+over one to three minutes of folding. In so short a span folding may run at only half of its
+long-run pace, so a long run costs a few more points.
 """
 
 import argparse

@@ -1,6 +1,9 @@
 """What the heat gate costs an engine that is cool: each check, and the import.
 
 python -m benchmarks.gate_cost
+
+Seven zone files on disk are checked in a loop, and then 100 ms apart. Plan with the second figure:
+the processor idles between checks, as it does while a GPU works, so its caches are cold.
 """
 
 import asyncio

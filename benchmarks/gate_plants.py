@@ -1,6 +1,15 @@
 """The shipped heat gate on simulated plants: no gate, the 92/88 band, and pacing.
 
 python -m benchmarks.gate_plants [--first-seed N]
+
+The sensor has 0.25 K of noise. Figures are means of 20 seeds, and the peak is the highest true one
+among them. Cycles are reference cycles in the last two thirds of a run.
+
+The report plant has one pole, 1,095 s of work and 2 s chunks. It is fitted to a TensorFold user's
+report of a million-token prompt on three Sparks, which waited 170 s. The GB10 zone plant has three
+poles, 1,250 s of work and 1 s chunks, and is fitted to a trace published in
+Bizuayeu/GLM-5.3-Flash-DGX-Sparks-BIZ. The table by chunk length varies the GB10 plants' rises and
+time constants by ±30%, with five seeds.
 """
 
 import argparse

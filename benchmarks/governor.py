@@ -2,6 +2,12 @@
 
 Each rival gets the setting that does the most work without passing the governor's peak on that
 same run, which is hindsight that no owner has.
+
+The plant's response to the clock is assumed: heat grows with the square of the clock, and work with
+its 0.3th power. Each load gets five two-hour runs with a 90 °C ceiling, an 8 K swing of the room
+and 0.25 K of noise. The mixed load changes every 20 to 400 s, bursts last 2 to 30 s, and the
+sustained load stays between 90 and 100%. Throughput given up is measured against running with no
+cap.
 """
 
 import argparse

@@ -3,6 +3,12 @@
 The node is a Spark made of a written sysfs tree and a fake NVML library, so the real driver's own
 memory and CPU are not in these figures. The peer is the shell loop that owners run today, without
 its `nvidia-smi` call.
+
+One fake GB10 and seven zones are read at 1 Hz for 60 s. The reaction time is that of eight episodes
+with a stand-in `docker`. A guard that holds an engine stopped also runs `docker inspect` every 2 s,
+which is not counted. For the month, the shipped loop, actions and black box are fed from the plant
+as fast as they go, with a poll every 20 simulated seconds. `--only month --days 8 --month-interval
+1` fills the black box to its limit instead.
 """
 
 import argparse

@@ -1,11 +1,18 @@
-"""The tables of docs/simulator.md: `python -m benchmarks.policies [CASE]... [--seeds N]`.
+"""Each strategy against `least-loaded`: `python -m benchmarks.policies [CASE]... [--seeds N]`.
 
-Every figure is simulated. All the cases take about a quarter of an hour of one core.
-The policy was tuned on seeds from 101 on, so the seeds here, from 1 on, are held out.
+With no arguments it prints docs/routing-results.csv, in about a quarter of an hour of one core.
+Every figure is simulated. The policy was tuned on seeds from 101 on, so the seeds here, from 1 on,
+are held out. A run counts 10 minutes after 200 s of warm-up, or 20 minutes with four backends or
+fewer. That is too short for much debt, so no cooldown starts and ceilings stay near their highest.
+
+The baseline's row is in the columns' own units, and the rows under it are changes from it in
+percent. A margin is half of a 95% interval. An empty cell means that the baseline had none. Clocks
+follow the cheap curve unless the strategy says costly.
 """
 
 import argparse
 import functools
+import sys
 import time
 from dataclasses import replace
 
@@ -29,19 +36,23 @@ CASES = (
 ROWS = (
     ("thermal", "thermal", "cheap"),
     ("ceilings", "ceilings", "cheap"),
-    ("ceilings, costly", "ceilings", "costly"),
+)
+# These run on a few cases only, and on any case that is named.
+RIVAL_CASES = ("air-rack", "node-rack", "bursty-nodes", "air-rack+azure")
+RIVAL_ROWS = (
+    ("ceilings-costly", "ceilings", "costly"),
     ("least-queued", "least-queued", "cheap"),
     ("fixed-cap", "fixed-cap", "cheap"),
 )
-COLUMNS = {
-    "throttle_s": "Throttle time",
-    "worst_wear_hours": "Worst wear",
-    "ttft_p99_s": "p99 first token",
-    "latency_p99_s": "p99 latency",
-    "energy_kwh": "Energy",
-    "mean_reference_cycles": "Die fatigue",
-    "mean_package_reference_cycles": "Package fatigue",
-}
+COLUMNS = (
+    "throttle_s",
+    "worst_wear_hours",
+    "ttft_p99_s",
+    "latency_p99_s",
+    "energy_kwh",
+    "mean_reference_cycles",
+    "mean_package_reference_cycles",
+)
 WITH_MARGIN = ("ttft_p99_s", "latency_p99_s")
 
 
@@ -67,29 +78,28 @@ def outcomes(case, load, name, curve, args):
     return found
 
 
-def percent(estimate, with_margin):
-    if estimate is None:
-        return "–"
-    margin = f" ±{estimate.margin:.0f}" if with_margin and estimate.margin is not None else ""
-    return f"{estimate.value:+.1f}{margin}".replace("-", "−")
+def change_cells(changed):
+    for name in COLUMNS:
+        yield "" if changed[name] is None else f"{changed[name].value:+.1f}"
+    for estimate in (changed[name] for name in WITH_MARGIN):
+        yield "" if estimate is None or estimate.margin is None else f"{estimate.margin:.0f}"
 
 
 def print_row(*cells):
-    print(f"|{'|'.join(cells)}|", flush=True)
+    print(*cells, sep=",", flush=True)
 
 
 def print_case(case, load, args):
     baseline = outcomes(case, load, "least-loaded", "cheap", args)
-    means = [estimates(baseline)[name].value for name in COLUMNS]
-    cells = (f"*{mean:,.0f}*" if mean >= 100 else f"*{mean:.3g}*" for mean in means)
-    print_row(f"`{case}`", f"{load:.0%}", "*least-loaded*", *cells)
-    for label, name, curve in ROWS:
+    means = (f"{estimates(baseline)[name].value:.3g}" for name in COLUMNS)
+    print_row(case, load, "least-loaded", "absolute", *means, *[""] * len(WITH_MARGIN))
+    rivals = RIVAL_ROWS if args.cases or case in RIVAL_CASES else ()
+    for label, name, curve in (*ROWS, *rivals):
         if name not in args.skip:
             runs = outcomes(case, load, name, curve, args)
-            changed = changes(runs, baseline)
             if unfinished := sum(r.figures["offered"] - r.figures["completed"] for r in runs):
                 label += f" ({unfinished} unfinished)"
-            print_row("", "", label, *(percent(changed[c], c in WITH_MARGIN) for c in COLUMNS))
+            print_row(case, load, label, "change_pct", *change_cells(changes(runs, baseline)))
 
 
 def main():
@@ -102,12 +112,12 @@ def main():
     args = parser.parse_args()
     if unknown := set(args.cases) - set(CASES):
         parser.error(f"there is no case {unknown.pop()!r}")
-    print_row("Case", "Load", "Strategy", *COLUMNS.values())
-    print_row(*["---"] * (3 + len(COLUMNS)))
+    margins = (f"{name}_margin" for name in WITH_MARGIN)
+    print_row("case", "load", "strategy", "unit", *COLUMNS, *margins)
     for case in args.cases or CASES:
         for load in LOADS:
             print_case(case, load, args)
-    print(f"\n{time.process_time():.0f} CPU seconds")
+    print(f"{time.process_time():.0f} CPU seconds", file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,8 @@
-"""A simulated month's incidents and review, against the truth: `python -m benchmarks.review`."""
+"""A simulated month's incidents and review, against the truth: `python -m benchmarks.review`.
+
+The month is read every ten minutes, and has a warm loop, a dry paste, a failed fan, a lost GPU and
+a swap. In it, work follows the clock and jobs run in step, as the review itself assumes.
+"""
 
 import argparse
 import json

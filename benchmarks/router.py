@@ -4,6 +4,9 @@
 
 Each proxy has one core, and the backends and the load share another. Everything is on loopback.
 Needs wrk, haproxy and scripts/install-vllm-router.sh.
+
+Requests are 1 kB chat POSTs on 32 kept connections. Chunks come from 200 streams, 20 ms apart. The
+rounds are interleaved, and vllm-router uses round robin.
 """
 
 import asyncio

@@ -1,4 +1,9 @@
-"""How often simulated weeks raise `latency_drift`: `python -m benchmarks.router_drift`."""
+"""How often simulated weeks raise `latency_drift`: `python -m benchmarks.router_drift`.
+
+The weeks have a daily cycle of load, which stays steady or ends 30% up or down. The slowdown that
+is reported is smaller than the true one, because it runs from the middle of the baseline to the
+middle of the last days.
+"""
 
 import statistics
 

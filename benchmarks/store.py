@@ -1,6 +1,10 @@
 """A year of one 8-GPU node: the ledger's size and `status`'s speed, beside a table of rows.
 
 With a folder as its argument, it keeps the ledger there and uses it again.
+
+The year is simulated, with 63 channels a GPU and readings 0.5 s apart for the last 15 days. The
+peer has a SQLite row for each reading, at 5 s and without link counters, and is scaled up from one
+GPU-day. `status` is timed as a whole process, in CPU time.
 """
 
 import sqlite3
