@@ -4,10 +4,9 @@ from hypothesis import strategies as st
 
 from tests.cluster.rig import gpu
 from thermoledger.control.cluster.alerts import Notices, alerts_of
-from thermoledger.control.cluster.balancer_weights import lowered_weights
+from thermoledger.control.cluster.balancer_weights import BackendHeat, lowered_weights
 from thermoledger.control.cluster.marks import OVERRULED_S, Node, Planner, gpus_by_node
 from thermoledger.control.incidents.decisions import incidents_of
-from thermoledger.control.placement.heat import DeviceHeat
 from thermoledger.control.triage import is_alarming
 from thermoledger.diagnosis.kinds import KINDS
 
@@ -127,25 +126,26 @@ def test_hosts_are_matched_to_nodes_only_where_it_is_certain(host, node):
 
 def percents(backends, lowered=NOBODY, max_share=0.5):
     heats = {
-        name: [DeviceHeat(id=name, weight=weight * share, share=share) for weight, share in own]
+        name: BackendHeat(reason="", weight=own[0], share=own[1], device_ids=(name,))
+        if own
+        else BackendHeat(reason="")
         for name, own in backends.items()
     }
     return {name: w.percent for name, w in lowered_weights(heats, lowered, max_share).items()}
 
 
-def test_weights_are_relative_and_follow_a_backends_worst_gpu():
-    assert percents({"a": [(0.4, 1)], "b": [(0.4, 1)]}) == {}
-    assert percents({"a": [(0.8, 1), (0.4, 1)], "b": [(0.8, 1)], "stranger": []}) == {"a": 50}
+def test_weights_are_relative_to_the_median_known_backend():
+    assert percents({"a": (0.4, 1), "b": (0.4, 1)}) == {}
+    assert percents({"a": (0.4, 1), "b": (0.8, 1), "stranger": None}) == {"a": 50}
 
 
 def test_a_cooldown_goes_first_under_the_cap_and_never_reaches_zero():
-    backends = {"hot": [(0.2, 1)], "cooling": [(1, 0.5)], "cool": [(1, 1)]}
-    assert percents(backends) == {"cooling": 50}
-    assert percents({"a": [(1, 0)], "b": [(1, 1)]}) == {"a": 1}
+    assert percents({"hot": (0.2, 1), "cooling": (1, 0.5), "cool": (1, 1)}) == {"cooling": 50}
+    assert percents({"a": (1, 0), "b": (1, 1)}) == {"a": 1}
 
 
 def test_a_weight_near_full_does_not_flicker():
-    backends = {"a": [(0.9, 1)], "b": [(1, 1)]}
+    backends = {"a": (0.9, 1), "b": (1, 1)}
     assert (percents(backends), percents(backends, {"a"})) == ({}, {"a": 90})
 
 

@@ -99,6 +99,7 @@ REASON_BITS = {
 BY_NAME = {row.name: row for row in TABLE}
 TEMPERATURES = tuple(row.name for row in TABLE if row.kind == "temperature")
 CLOCK_CAP_MHZ = "clock_cap_mhz"  # a guard adds it to a GPU's readings while it caps the clock
+GUARD_CRITICAL = "guard_critical"  # 1 or 0, added to the readings that come from an armed guard
 COUNTERS = tuple(row.name for row in TABLE if row.kind == "counter")
 # A counter of joules or seconds has the unit in its name. The others count errors.
 ERROR_COUNTERS = tuple(name for name in COUNTERS if not name.endswith(("_j", "_s")))

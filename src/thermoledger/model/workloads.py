@@ -1,12 +1,13 @@
 """Which pod or Slurm job each GPU ran, and when."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 # Runs of one workload that are this close together are one run.
 JOIN_S = 60.0
 _LONGEST_STEP_S = 7200.0
 _GAP_STEPS = 3
+POD_PREFIX = "pod:"
 
 
 class Workload(NamedTuple):
@@ -43,6 +44,22 @@ def merged(runs: Iterable[Run]) -> list[Run]:
     return sorted(found, key=lambda run: run.first_s)
 
 
+def pod_name(namespace: str, pod: str) -> str:
+    """The name that stands for a pod's GPUs."""
+    return f"{POD_PREFIX}{namespace}/{pod}"
+
+
+def gpus_by_pod(runs: Mapping[str, Sequence[Run]], since_s: float) -> dict[str, list[str]]:
+    """By `pod_name`, the ids of the GPUs that a pod was the last to run on, at or after a time."""
+    found: dict[str, list[str]] = {}
+    for device_id, own in runs.items():
+        newest_s = max([since_s, *(run.last_s for run in own)])
+        for workload, _, last_s in own:
+            if workload.pod and last_s == newest_s:
+                found.setdefault(pod_name(workload.namespace, workload.pod), []).append(device_id)
+    return found
+
+
 class RunLog:
     """Collects runs by device id. Like a reading, a workload holds until the next reading."""
 
@@ -64,6 +81,13 @@ class RunLog:
                     self._extend(device_id, workload, before_s, time_s)
         if workloads:
             self._open[device_id] = workloads, time_s, step_s
+
+    def present(self) -> dict[str, list[Run]]:
+        """What each busy device ran at its last reading."""
+        return {
+            device_id: [Run(workload, time_s, time_s) for workload in workloads]
+            for device_id, (workloads, time_s, _) in self._open.items()
+        }
 
     def take(self) -> dict[str, list[Run]]:
         """What has been collected since the last call."""

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from thermoledger.model import channels
 from thermoledger.model.readings import Reading
 from thermoledger.net.guard_status import (
     MAX_ANSWER_BYTES,
@@ -30,11 +31,12 @@ class GuardSource:
     def read(self, now_s: float) -> list[Reading]:
         status = self.status()
         blind = SourceError("lost", f"{self.name} is blind: {status.reason.rstrip('.')}")
+        state = {channels.GUARD_CRITICAL: float(status.state == "critical")} if status.armed else {}
         readings = [
             Reading(
                 each.device,
                 now_s - each.age_s,
-                values,
+                values | state,
                 max(each.resolution_s or 0, status.interval_s),
             )
             for each in status.readings

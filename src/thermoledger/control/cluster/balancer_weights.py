@@ -1,60 +1,86 @@
-"""Placement and cooldowns as weights for an outside load balancer."""
+"""How much traffic each backend of an outside gateway should get. Every gateway has this rule.
+
+It needs only the standard library, because LiteLLM's callback runs it in LiteLLM's process.
+"""
 
 import statistics
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Mapping, Set
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from thermoledger.control.cluster.marks import cap
-from thermoledger.control.placement.heat import DeviceHeat
+from thermoledger.control.cluster.cap import cap
 from thermoledger.model.events import Event
 
+COST_PATH = "/api/v1/placement/cost"
 FULL_PERCENT = 100
 # Never 0: a balancer keeps the last weight that it heard, and must not be left with no backend.
 LEAST_PERCENT = 1
 # The space between the two keeps a backend from flickering.
 LOWER_AT_PERCENT = 85
 RESTORE_AT_PERCENT = 95
+# Where a backend can only be in or out, a cooldown that allows more than this leaves it in.
+RESTING_SHARE = 0.5
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class BackendHeat:
+    """The answer of `GET /api/v1/placement/cost`. A backend is as hot as its worst GPU."""
+
+    cost: float = 0.0  # 0 is cool or unknown; 1 is drained, critical or at its limit
+    reason: str
+    weight: float = 1.0  # the traffic that its heat and history allow, where a cool GPU has 1
+    share: float = 1.0  # of its load that a cooldown allows; 0 under a critical guard
+    at_limit: bool = False  # at or past a thermal limit, or throttling
+    device_ids: tuple[str, ...] = ()
 
 
 class Weight(NamedTuple):
     percent: int
     reason: str
+    needs_rest: bool = False  # it should get no new requests if others can take them
 
 
 def lowered_weights(
-    backends: Mapping[str, Sequence[DeviceHeat]], lowered: Set[str], max_share: float
+    backends: Mapping[str, BackendHeat], lowered: Set[str], max_share: float
 ) -> dict[str, Weight]:
-    """The backends that should get less than the median one. Each is as hot as its worst GPU."""
-    fitness = {name: min(map(_fitness, own)) for name, own in backends.items() if own}
-    usual = statistics.median_high(fitness.values()) if fitness else 1.0
+    """The backends that should get less than the median one, the most pressing first."""
+    known = {name: heat for name, heat in backends.items() if heat.device_ids}
+    usual = statistics.median_high(heat.weight for heat in known.values()) if known else 1.0
     found = []
-    for name, own_fitness in fitness.items():
-        worst = min(backends[name], key=lambda heat: (heat.share, heat.weight))
-        percent = round(FULL_PERCENT * worst.share * min(1.0, own_fitness / usual))
+    for name, heat in known.items():
+        relative = heat.weight / usual if heat.weight < usual else 1.0
+        percent = round(FULL_PERCENT * heat.share * relative)
         if percent < (RESTORE_AT_PERCENT if name in lowered else LOWER_AT_PERCENT):
             # Under the cap, a cooldown goes before mere warmth, and an incumbent before its like.
             lead = RESTORE_AT_PERCENT - LOWER_AT_PERCENT if name in lowered else 0
-            weight = Weight(max(LEAST_PERCENT, percent), f"{worst.id}: {worst.reason}")
-            found.append((worst.share == 1, percent - lead, name, weight))
+            needs_rest = heat.share <= RESTING_SHARE or heat.at_limit
+            weight = Weight(max(LEAST_PERCENT, percent), heat.reason, needs_rest)
+            found.append((heat.share == 1, not needs_rest, percent - lead, name, weight))
     return {name: weight for *_, name, weight in sorted(found)[: cap(max_share, len(backends))]}
 
 
-def weight_event(
-    backend: str, weight: Weight | None, own: Sequence[DeviceHeat], dry_run: bool, now_s: float
-) -> Event:
-    """The record of a weight that was lowered or, with None, restored."""
-    what = f"lowered to {weight.percent}%. {weight.reason}." if weight else "restored."
-    return Event(
-        now_s,
-        "traffic",
-        f"{'dry_run_' if dry_run else ''}haproxy_weight_{'lowered' if weight else 'restored'}",
-        f"{'Dry run: ' if dry_run else ''}HAProxy's weight for {backend} is {what}",
-        device_ids=tuple(heat.id for heat in own),
-        subject=backend,
-        numbers={"percent": weight.percent if weight else FULL_PERCENT},
-    )
-
-
-def _fitness(heat: DeviceHeat) -> float:
-    """Its weight, apart from any cooldown."""
-    return heat.weight / heat.share if heat.share else 1.0
+def weight_events(
+    gateway: str,
+    before: Mapping[str, Weight],
+    after: Mapping[str, Weight],
+    backends: Mapping[str, BackendHeat],
+    dry_run: bool,
+    now_s: float,
+) -> list[Event]:
+    """The records of the weights that were lowered or restored. `gateway` is its written name."""
+    found = []
+    for name in sorted(before.keys() ^ after.keys()):
+        weight = after.get(name)
+        code = f"{gateway.lower()}_weight_{'lowered' if weight else 'restored'}"
+        what = f"lowered to {weight.percent}%. {weight.reason}." if weight else "restored."
+        event = Event(
+            now_s,
+            "traffic",
+            f"dry_run_{code}" if dry_run else code,
+            f"{'Dry run: ' if dry_run else ''}{gateway}'s weight for {name} is {what}",
+            device_ids=backends[name].device_ids if name in backends else (),
+            subject=name,
+            numbers={"percent": weight.percent if weight else FULL_PERCENT},
+        )
+        found.append(event)
+    return found

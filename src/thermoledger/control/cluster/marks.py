@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from thermoledger.control.cluster.cap import cap
 from thermoledger.control.figures import DeviceFigures
 from thermoledger.diagnosis.kinds import KINDS
 from thermoledger.model.events import Event
@@ -70,10 +71,6 @@ def mark_event(
         subject=node,
         numbers={} if debt_minutes is None else {"debt_minutes": debt_minutes},
     )
-
-
-def cap(share: float, count: int) -> int:
-    return math.floor(share * count + 1e-9)
 
 
 def gpus_by_node(

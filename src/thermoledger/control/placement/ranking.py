@@ -41,7 +41,7 @@ class Assessment:
     def __init__(self, heat: HeatColumns, settings: PlacementSettings) -> None:
         self.heat = heat
         self._settings = settings
-        self._forecast = known = forecast(heat, settings)
+        self.forecast = known = forecast(heat, settings)
         self._history = cost.history_cost(heat)
         sustained_c, burst_headroom_k = known.sustained_c, known.burst_headroom_k
         movable = max(MOVABLE * settings.heat_weight, 1 / max(1, len(heat)))
@@ -49,14 +49,16 @@ class Assessment:
         standing = filled(cost.heat_cost(sustained_c, free_below_c), cost.UNKNOWN_COST)
         risk = np.fmax(RISK_COST_PER_K * (RISK_MARGIN_K - burst_headroom_k), 0.0)
         standing += cost.HISTORY_COST * self._history + np.minimum(risk, MAX_RISK_COST)
-        self.weight = heat.share / (1 + settings.heat_weight * standing)
+        self.usual_weight = 1 / (1 + settings.heat_weight * standing)  # apart from any cooldown
+        self.weight = heat.share * self.usual_weight
+        self.is_near_limit = burst_headroom_k < RISK_MARGIN_K
         first_that_holds = {
             "stuck_slow": heat.stuck_slow,
             "unknown": np.isnan(heat.age_s),
             "stale": np.isnan(sustained_c),
             "throttling": heat.throttling,
             "cooling": heat.share < 1,
-            "near_throttle": burst_headroom_k < RISK_MARGIN_K,
+            "near_throttle": self.is_near_limit,
             "warm": sustained_c > max(free_below_c, CAREFREE_C),
         }
         codes = [_CODES.index(code) for code in first_that_holds]
@@ -83,7 +85,7 @@ class Assessment:
 
     def entries(self, rows: Rows) -> list[DeviceHeat]:
         """Records of these rows, each with its `code`, `reason` and `weight`."""
-        entries, known = self.heat.entries(rows), self._forecast
+        entries, known = self.heat.entries(rows), self.forecast
         columns = self._codes, self.weight, known.sustained_c, known.headroom_k
         for heat, code, weight, sustained_c, headroom_k in zip(
             entries, *(column[rows].tolist() for column in columns), strict=True
@@ -94,7 +96,7 @@ class Assessment:
 
     def _keys(self, priority: Priority) -> list[NDArray[Any]]:
         """The most significant first."""
-        heat, sustained_c = self.heat, self._forecast.sustained_c
+        heat, sustained_c = self.heat, self.forecast.sustained_c
         # In whole percents, so that a trace of fatigue does not outrank a real difference in debt.
         budget_used = np.trunc(100 * filled(heat.budget_used, 0.0)) / 100
         if priority == "high":

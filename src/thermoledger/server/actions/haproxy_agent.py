@@ -10,23 +10,19 @@ import logging
 import time
 from collections.abc import AsyncIterator
 
-import numpy as np
-
 from thermoledger.control.cluster.balancer_weights import (
     FULL_PERCENT,
     Weight,
     lowered_weights,
-    weight_event,
+    weight_events,
 )
 from thermoledger.control.cluster.settings import HaproxySettings
-from thermoledger.control.placement.heat import DeviceHeat
 from thermoledger.ledger.records import cluster_log
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.net.listen import has_bearer_token, parse_listen, read_token, write_token
 from thermoledger.server.context import Context
 from thermoledger.server.running import listening_socket
-from thermoledger.server.state.placement_board import PlacementBoard
-from thermoledger.store.database import StoreError
+from thermoledger.server.state.backend_board import BackendBoard
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +36,7 @@ TOKEN_WORD = "token="
 
 
 class Agent:
-    def __init__(self, context: Context, board: PlacementBoard) -> None:
+    def __init__(self, context: Context, board: BackendBoard) -> None:
         self._settings = context.settings.section("haproxy", HaproxySettings)
         self._tokens = [token for token in (read_token(), write_token()) if token]
         try:
@@ -54,7 +50,7 @@ class Agent:
         self._weights: dict[str, Weight] = {}
         self._weighed_s = 0.0
         self._unknown_backends: set[str] = set()
-        self._paused = self._refused = False
+        self._refused = False
 
     @contextlib.asynccontextmanager
     async def listening(self) -> AsyncIterator[None]:
@@ -63,36 +59,19 @@ class Agent:
             yield
 
     def weigh(self) -> None:
-        with contextlib.suppress(StoreError):  # weights need no store
-            self._paused = cluster_log.EVERYWHERE in cluster_log.paused(self._database)
         for name, asked_s in self._asked_s.copy().items():
             if time.monotonic() - asked_s > FORGET_AFTER_S:
                 del self._asked_s[name]
-        backends = self._gpus_by_backend()
-        unknown_backends = {backend for backend, own in backends.items() if not own}
-        for backend in unknown_backends - self._unknown_backends:
-            hint = self._board.names(self._board.heat()).hint(backend)
-            log.warning("HAProxy asks about %r, which names no GPU or host; %s", backend, hint)
-        before, share = self._weights, 0.0 if self._paused else self._settings.max_share
-        self._weights = lowered_weights(backends, before.keys(), share)
+        backends = {name: self._board.heat_of(name.split(",")) for name in self._asked_s.copy()}
+        unknown_backends = {name for name, heat in backends.items() if not heat.device_ids}
+        for name in unknown_backends - self._unknown_backends:
+            hint = self._board.hint(name)
+            log.warning("HAProxy asks about %r, which names no GPU or host; %s", name, hint)
+        before, settings = self._weights, self._settings
+        self._weights = after = lowered_weights(backends, before.keys(), settings.max_share)
         self._weighed_s, self._unknown_backends = time.monotonic(), unknown_backends
-        changed = sorted(before.keys() ^ self._weights.keys())
-        dry_run, now_s = self._settings.dry_run, time.time()
-        events = [
-            weight_event(b, self._weights.get(b), backends.get(b, ()), dry_run, now_s)
-            for b in changed
-        ]
+        events = weight_events("HAProxy", before, after, backends, settings.dry_run, time.time())
         cluster_log.record(self._database, events)
-
-    def _gpus_by_backend(self) -> dict[str, list[DeviceHeat]]:
-        if not (asked := list(self._asked_s.copy())):
-            return {}
-        assessment = self._board.assessment()
-        names, row_of = self._board.names(assessment.heat), assessment.heat.names.rows
-        rows = {b: [row_of[g.id] for n in b.split(",") for g in names.exact_gpus(n)] for b in asked}
-        wanted = sorted(set().union(*rows.values()))
-        entries = dict(zip(wanted, assessment.entries(np.array(wanted, np.intp)), strict=True))
-        return {backend: [entries[row] for row in own] for backend, own in rows.items()}
 
     async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError, ValueError):
@@ -121,7 +100,7 @@ class Agent:
         return weight.percent
 
 
-def install(context: Context, board: PlacementBoard) -> None:
+def install(context: Context, board: BackendBoard) -> None:
     if context.settings.has("haproxy"):
         agent = Agent(context, board)
         context.jobs.every(PERIOD_S, "haproxy", agent.weigh)

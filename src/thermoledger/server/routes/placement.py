@@ -1,16 +1,18 @@
-"""GET /api/v1/placement: the ranking that routers and outside schedulers ask for."""
+"""GET /api/v1/placement: the ranking and the costs that routers and gateways ask for."""
 
 from collections.abc import Container
 from typing import Annotated
 
 from fastapi import FastAPI, Query, Response
 
+from thermoledger.control.cluster.balancer_weights import COST_PATH, BackendHeat
 from thermoledger.control.placement.heat import Ranking
 from thermoledger.control.placement.settings import PlacementSettings, Priority
 from thermoledger.server.actions import cooldowns, haproxy_agent
 from thermoledger.server.context import Context
 from thermoledger.server.responses import documented_answer, json_response
 from thermoledger.server.routes import ceilings
+from thermoledger.server.state.backend_board import BackendBoard
 from thermoledger.server.state.placement_board import PlacementBoard
 
 FOLLOW_PERIOD_S = 1.0
@@ -24,7 +26,23 @@ def install(app: FastAPI, context: Context) -> None:
     context.jobs.every(FOLLOW_PERIOD_S, "placement", board.heat)
     cooldowns.install(app, context, board)
     ceilings.install(app, context, board)
-    haproxy_agent.install(context, board)
+    backends = BackendBoard(context, board)
+    context.jobs.every(FOLLOW_PERIOD_S, "backends", backends.follow_store)
+    haproxy_agent.install(context, backends)
+
+    @app.get(COST_PATH, tags=["placement"], responses=documented_answer(BackendHeat))
+    def cost(
+        ids: Annotated[
+            list[str],
+            Query(
+                alias="id",
+                max_length=MAX_IDS,
+                description="Ids, `HOST/gpuN`, hosts or `pod:NAMESPACE/NAME`",
+            ),
+        ],
+    ) -> Response:
+        """The heat of one backend that runs on these GPUs. An unknown one costs nothing."""
+        return json_response(backends.heat_of(_split(ids, backends.known_ids())))
 
     @app.get("/api/v1/placement", tags=["placement"], responses=documented_answer(Ranking))
     def placement(
