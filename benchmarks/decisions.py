@@ -63,7 +63,10 @@ def live_miss(curve: np.ndarray, lever: str, seed: int) -> int:
         with live_gpu(nvml, Plant(curve, seed), lever, SWEEP_S / 60 / _LIVE_MINUTES) as gpu:
             words = ["tune", "--url", gpu.url, "--minutes", _LIVE_MINUTES, "--state-dir", folder]
             words += ["--source", "nvml", "--json", *(["--power"] * (lever != "clock_mhz"))]
-            found = json.loads(run_cli(*words, env=nvml.env, check=True).stdout)
+            ran = run_cli(*words, env=nvml.env)
+    if ran.returncode:
+        raise SystemExit(f"seed {seed}: {ran.stderr}")
+    found = json.loads(ran.stdout)
     settings = [point[lever] for point in found["points"]]
     return steps_from_best(curve, settings, found["recommended"][lever])
 

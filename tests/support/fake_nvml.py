@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 from pathlib import Path
 from unittest import mock
 
@@ -98,8 +99,16 @@ class _Gpu(ctypes.Structure):
     )
 
 
-@functools.cache
+_building = threading.Lock()
+
+
 def _library_folder():
+    with _building:  # a second thread's folder would be dropped by the cache, and so deleted
+        return _build_library()
+
+
+@functools.cache
+def _build_library():
     folder = tempfile.TemporaryDirectory(prefix="fake-nvml-")  # the cache keeps it until exit
     keys = "-DKEYS=" + ",".join(key.upper() for key in KEYS)
     source = Path(__file__).with_suffix(".c")
