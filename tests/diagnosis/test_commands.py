@@ -83,7 +83,8 @@ def test_status_at_an_earlier_time_knows_only_what_was_known_then(run):
     assert all(causes(devices[key]) == {("zone_drift", "airflow")} for key in DUSTY)
 
 
-def test_explain_fits_a_screen_and_gives_cause_confidence_and_next_step(run):
+def test_explain_fits_a_screen_and_gives_cause_confidence_and_next_step(run, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")
     text = run("explain", "r1-node1/gpu0")
     assert len(text.splitlines()) <= 30
     words = " ".join(text.split())

@@ -11,38 +11,9 @@ import os
 import sys
 from collections.abc import Sequence
 
+from thermoledger.cli.help import COMMANDS, Formatter, examples, overview
 from thermoledger.model.errors import ThermoledgerError
 
-COMMANDS = {
-    "report": "analyse logs without storing them, or review a period",
-    "import": "add logs to the ledger",
-    "export": "write readings, summaries or events as CSV or Parquet",
-    "status": "show the ledger, worst device first",
-    "incidents": "list what needs doing; acknowledge, silence or reopen one",
-    "explain": "say why one device runs hot",
-    "maintenance": "list the jobs that are due, or record or void one",
-    "tune": "find the coolest clock cap or power limit within a speed budget",
-    "accept": "pass or fail each GPU on a burn-in",
-    "compare": "say whether the cooling is better, worse or the same",
-    "headroom": "say how many kelvins each GPU has left, and which would throttle",
-    "serve": "sample sensors; serve the dashboard, the API and metrics",
-    "doctor": "show what this machine can read, and how to fix the rest",
-    "guard": "protect this node from overheating",
-    "notify": "send a test notice",
-    "wait": "wait until this machine has cooled",
-    "install": "write systemd units for the guard and the server",
-    "uninstall": "remove those units",
-    "route": "route inference requests by load and heat",
-    "cooldown": "list, start or end cooldowns",
-    "simulate": "compare routing policies on a simulated fleet",
-    "demo": "run everything over a simulated rack",
-    "cluster": "show or undo the marks on Kubernetes and Slurm nodes",
-    "forget": "remove a device, or a period, from the ledger",
-    "check": "look for damage in the ledger, and repair it",
-    "backup": "copy the ledger to a file",
-    "restore": "load a backup",
-    "migrate": "move a SQLite ledger into PostgreSQL",
-}
 # For these, what follows `--` is a command of the user's own.
 _RUN_A_COMMAND = "tune", "accept"
 EXIT_REFUSED = 1
@@ -59,17 +30,26 @@ class _ShowVersion(argparse.Action):
 
 def _parser(chosen: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="thermoledger", description="Keeps each GPU's thermal history and acts on it."
+        prog="thermoledger",
+        usage="%(prog)s COMMAND [options]",
+        description="Keeps each GPU's thermal history and acts on it.",
+        epilog=overview(),
+        formatter_class=Formatter,
     )
     parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version")
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, purpose in COMMANDS.items():
+    commands = parser.add_subparsers(
+        prog=parser.prog, metavar="COMMAND", required=True, help=argparse.SUPPRESS
+    )
+    for name, (purpose, _) in COMMANDS.items():
         # Abbreviations would break as soon as a release adds a flag with the same start.
-        command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        command = commands.add_parser(
+            name, description=purpose, allow_abbrev=False, formatter_class=Formatter
+        )
         if name == chosen:
             module_name = "import_logs" if name == "import" else name
             module = importlib.import_module(f"thermoledger.cli.commands.{module_name}")
             module.add_arguments(command)
+            command.epilog = "\n\n".join(filter(None, (command.epilog, examples(name))))
             command.set_defaults(run=module.run)
     return parser
 

@@ -1,12 +1,12 @@
 """`thermoledger explain`"""
 
 import argparse
-import shutil
-import textwrap
+from collections.abc import Iterator
 
 from thermoledger.cli.commands.status import window_end_s
 from thermoledger.cli.options.ledger import add_ledger_options, open_chosen_ledger
 from thermoledger.cli.render.diagnosis import Story, paragraphs
+from thermoledger.cli.render.lines import heading, print_lines, wrapped
 from thermoledger.cli.render.output import print_json
 from thermoledger.control.figures_json import device_json
 from thermoledger.control.triage import worst_first
@@ -17,10 +17,8 @@ from thermoledger.ledger.queries.status import fleet_status
 from thermoledger.ledger.records.maintenance import done_jobs
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.settings import SettingsFile
-from thermoledger.model.text import printable
 
 _MARGIN = 12
-_WIDEST = 110
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -55,20 +53,13 @@ def run(args: argparse.Namespace) -> int:
         found = [device_json(each.figures) | {"at_s": at_s, "past": each.past} for each in stories]
         print_json(found[0] if len(gpus) == 1 else {"devices": found})
     else:
-        print("\n\n".join(map(_text, stories)))
+        print_lines([line for story in stories for line in ("", *_lines(story))][1:])
     return 0
 
 
-def _text(story: Story) -> str:
-    width = min(max(shutil.get_terminal_size((100, 24)).columns, 40), _WIDEST)
-    lines = []
-    for heading, text in paragraphs(story):
-        indent = " " * _MARGIN if heading else ""
-        first = heading.ljust(len(indent))
-        lines += textwrap.wrap(
-            printable(text), width, initial_indent=first, subsequent_indent=indent
-        )
-    return "\n".join(lines)
+def _lines(story: Story) -> Iterator[str]:
+    for topic, text in paragraphs(story):
+        yield from wrapped(text, topic.ljust(_MARGIN)) if topic else heading(text)
 
 
 def _default_time_s(ledger: Ledger) -> float:

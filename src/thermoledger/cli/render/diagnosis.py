@@ -12,7 +12,7 @@ from thermoledger.diagnosis.links.fabric import COUNTER_WORDS
 from thermoledger.diagnosis.upkeep.maintenance import JOB_WORDS
 from thermoledger.ledger.diagnosis.history import Past
 from thermoledger.ledger.records.maintenance import Done
-from thermoledger.model.words import device_label, duration
+from thermoledger.model.words import counted, device_label, duration
 
 _PARTS = {
     "hbm": "HBM",
@@ -24,6 +24,7 @@ _PARTS = {
 _EXPLANATIONS = {"fan_speed": "slower fans", "workload": "a new workload", "room": "the room"}
 _NOTABLE_K = 3.0
 _LINKS_NAMED = 2
+_LEAST_SHARE = 0.0001
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +78,7 @@ def gain_words(job: Done) -> str:
     if not job.gains:
         return "gain not measured yet"
     cooler_k = statistics.median(gain.cooler_k for gain in job.gains)
-    words = f"{abs(cooler_k):.1f} K {'cooler' if cooler_k >= 0 else 'hotter'} at the same power"
+    words = f"{_by(-cooler_k)} at the same power"
     changes = [gain.resistance_change for gain in job.gains if gain.resistance_change is not None]
     return f"resistance {statistics.median(changes):+.0%}, {words}" if changes else words
 
@@ -116,32 +117,37 @@ def _model(story: Story) -> Iterator[str]:
         reason = story.found.model_reason or ""
         yield f"{reason[:1].upper()}{reason[1:]}."
         return
-    lags = " and ".join(f"{tau_s:.3g}" for tau_s in model.time_constants_s)
+    lag = f"about {duration(model.time_constants_s[-1])}".replace("about under", "under")
     lifetime = story.figures.lifetime or story.figures.period
     if (step_s := lifetime.resolution_s or 0) > model.time_constants_s[-1]:
-        lags = f"less than its readings' {step_s:.3g}"
+        lag = f"less than the {duration(step_s)} between its readings"
     yield (
-        f"It rises {100 * model.resistance_k_per_w:.1f} K per 100 W over an effective inlet of "
-        f"{model.inlet_c:.0f} °C, lagging by {lags} s (error {model.rmse_c:.1f} K)."
+        f"Each 100 W raises it {100 * model.resistance_k_per_w:.1f} K above an estimated inlet of "
+        f"{model.inlet_c:.0f} °C. It follows a change of power in {lag}. This fits its readings "
+        f"to {model.rmse_c:.1f} K."
     )
     if outlook:
         wait_s = outlook.time_to_throttle_s
         end = "short of" if wait_s is None else f"in {duration(wait_s)} reaching"
         yield (
-            f"It holds {outlook.stored_heat_j / 1000:.1f} kJ. At this power it heads for "
+            f"It stores {outlook.stored_heat_j / 1000:.1f} kJ of heat. At this power it heads for "
             f"{outlook.settles_at_c:.0f} °C, {end} its {outlook.throttle_c:g} °C limit."
         )
 
 
 def _peers(story: Story) -> Iterator[str]:
     if peers := story.found.peers:
-        whom = f"{peers.count} in its {peers.scope}"
+        whom = f"the median of {counted(peers.count, 'peer')} in its {peers.scope}"
         least = "" if peers.own_power_w is None else "at least "
-        yield f"At {peers.power_w:.0f} W: {least}{peers.offset_k:+.1f} K from the median of {whom}."
+        yield f"At {peers.power_w:.0f} W it is {least}{_by(peers.offset_k)} than {whom}."
         if peers.slot_offset_k is not None:
-            yield f"{peers.slot_offset_k:+.1f} K from its slot in other hosts."
+            yield f"It is {_by(peers.slot_offset_k)} than the same slot in other hosts."
         if peers.position_offset_k is not None:
-            yield f"Its host is {peers.position_offset_k:+.1f} K from the others."
+            yield f"Its whole host is {_by(peers.position_offset_k)} than the others."
+
+
+def _by(offset_k: float) -> str:
+    return f"{abs(offset_k):.1f} K {'hotter' if offset_k > 0 else 'cooler'}"
 
 
 def _position(story: Story) -> Iterator[str]:
@@ -207,8 +213,9 @@ def _throttling(story: Story) -> Iterator[str]:
         yield f"Slowed for heat for {slowed}, which lost {lost}{assumed}."
         if cost.added_minutes_above is not None and cost.added_wear_hours is not None:
             yield (
-                f"Against running free: {cost.added_minutes_above:+.0f} minutes above its "
-                f"threshold, {cost.added_wear_hours:+.2f} hours of wear."
+                f"By estimate, that changed its time above the threshold by "
+                f"{cost.added_minutes_above:+.0f} minutes and its wear by "
+                f"{cost.added_wear_hours:+.2f} hours."
             )
 
 
@@ -229,12 +236,20 @@ def _links(story: Story) -> Iterator[str]:
 
 def _fatigue(story: Story) -> Iterator[str]:
     if fatigue := story.found.fatigue:
-        low, high = fatigue.share_range
-        pace = "" if fatigue.share_per_year is None else f", at {fatigue.share_per_year:.1%} a year"
-        yield (
-            f"{low:.2%} of its {fatigue.package} budget is used{pace}; {high:.2%} by the cautious "
-            "law. Use before monitoring began is unknown."
+        low, high = (
+            f"{s:.2%}" if s >= _LEAST_SHARE else "under 0.01%" for s in fatigue.share_range
         )
+        share = low if low == high else f"between {low} and {high}".replace("under 0.01%", "0")
+        yield f"It has used {share} of the package's cycle budget, by estimate."
+        if (fatigue.share_per_year or 0) >= 10 * _LEAST_SHARE:
+            yield f"At its recent pace it uses {fatigue.share_per_year:.1%} or more a year."
+        if die := (story.figures.lifetime or story.figures.period).sensors.get("die"):
+            yield (
+                f"Counted as 40↔80 °C cycles, the package went through "
+                f"{die.package_reference_cycles:,.2f} and the die through "
+                f"{die.reference_cycles:,.2f}."
+            )
+        yield "Use before monitoring began is unknown."
 
 
 def _upkeep(story: Story) -> Iterator[str]:

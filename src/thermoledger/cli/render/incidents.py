@@ -3,16 +3,15 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from thermoledger.cli.render.lines import Heading, wrapped
+from thermoledger.cli.render.lines import heading, wrapped
 from thermoledger.control.incidents.incident import Incident
-from thermoledger.model.text import printable
 from thermoledger.model.words import counted
 
 
 def incident_lines(incidents: Sequence[Incident], *, dated: bool = True) -> Iterator[str]:
     """Each has a heading, and below it, indented, why and what to do."""
     for incident in incidents:
-        yield Heading(printable(f"{incident.id}  {incident.title} ({_standing(incident, dated)})"))
+        yield from heading(f"{incident.id}  {incident.title} ({_standing(incident, dated)})")
         note = incident.note and f"Note: {incident.note}"
         yield from wrapped(" ".join(filter(None, (incident.reopened, incident.reason))))
         yield from wrapped(f"Next: {incident.next_step} {note}")

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 import msgspec
 
+from thermoledger.cli.render.lines import wrapped
 from thermoledger.control.figures import FleetFigures
 from thermoledger.control.figures_json import device_json, fleet_json
 from thermoledger.control.triage import worst_first
@@ -59,7 +60,7 @@ def print_figures(fleet: FleetFigures, args: argparse.Namespace) -> None:
         if fleet.power_offs is not None:
             print(f"\nPower-offs: {len(fleet.power_offs) or 'none'}")
             for power_off in fleet.power_offs:
-                print(f"  {printable(power_off.in_words())}")
+                print(*wrapped(power_off.in_words()), sep="\n")
     for caveat in _caveats(fleet):
         warn(caveat)
 
@@ -79,7 +80,8 @@ codecs.register_error("json_escape", _json_escape)
 
 
 def warn(message: str) -> None:
-    print(f"note: {printable(message)}", file=sys.stderr)
+    lines = wrapped(message, "note: ") if sys.stderr.isatty() else [f"note: {printable(message)}"]
+    print(*lines, sep="\n", file=sys.stderr)
 
 
 def _caveats(fleet: FleetFigures) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime
 
-from thermoledger.cli.render.lines import Heading, aligned, wrapped
+from thermoledger.cli.render.lines import Heading, aligned, heading, wrapped
 from thermoledger.control.review.jobs import HitJob
 from thermoledger.control.review.review import Review
 from thermoledger.control.review.words import change_sentence, cost_sentences, jobs_sentence
@@ -28,9 +28,9 @@ def review_lines(review: Review) -> Iterator[str]:
         lost = f" It lost {hours:,.1f} GPU-hours." if hours >= 0.05 else ""
         why = f"{node.host or 'This host'}. {node.reason}{lost} {node.next_step}"
         yield from wrapped(why, f"  {number}. ")
-    yield from ("", Heading(jobs_sentence(review)))
+    yield from ("", *heading(jobs_sentence(review)))
     if shown := review.jobs[:_JOBS_SHOWN]:
-        yield from aligned(_JOB_HEADERS, list(map(_cells, shown)), left=("Job", "Slowest"))
+        yield from aligned(_JOB_HEADERS, list(map(_cells, shown)), left=("Job", "Slowest")).lines
     if more := review.hit_job_count - len(shown):
         yield f"and {more:,} more, which --json lists"
     yield ""

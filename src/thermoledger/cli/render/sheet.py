@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from thermoledger.cli.render.lines import Heading, aligned, print_lines
+from thermoledger.cli.render.lines import aligned, heading, print_lines, wrapped
 from thermoledger.cli.render.output import print_json
 from thermoledger.model.text import printable
 from thermoledger.pages.sheets.page import page
@@ -46,14 +46,16 @@ def _on_two_lines(header: str) -> str:
 
 
 def _lines(sheet: Sheet) -> Iterator[str]:
-    yield Heading(printable(sheet.answer))
-    yield from map(printable, sheet.details)
+    yield from heading(sheet.answer)
+    for detail in sheet.details:
+        yield from wrapped(detail, "")
     if sheet.command:
         yield f"To apply it: {sheet.command}"
     yield ""
     rows = [list(map(printable, row.cells)) for row in sheet.rows[:_MOST_ROWS]]
     headers = list(map(_on_two_lines, sheet.headers))
-    yield from aligned(headers, rows, left=headers[: sheet.word_columns])
+    yield from aligned(headers, rows, left=headers[: sheet.word_columns]).lines
     if sheet.rows[_MOST_ROWS:]:
         yield f"The table ends after {_MOST_ROWS} rows; --html and --json have more."
-    yield from map(printable, sheet.remarks)
+    for remark in sheet.remarks:
+        yield from wrapped(remark, "")

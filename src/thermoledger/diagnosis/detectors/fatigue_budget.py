@@ -16,13 +16,13 @@ def detect(survey: Survey) -> Found:
         # The share used never falls, so it needs no hysteresis.
         if share >= settings.fatigue_signal_share:
             cause = "near_limit"
-            reason = f"Since monitoring began it has used {share:.0%} of its {package.name} budget."
+            reason = f"Since monitoring began it has used {share:.0%} of its cycle budget."
         elif per_day and per_day * settings.fatigue_pace_days >= pace_share * cautious:
             cause = "pace"
             reason = (
                 f"Its package goes through the equivalent of {per_day:.0f} cycles of 40↔80 °C a "
                 f"day, which uses {per_day * 365 / budget:.0%} to {per_day * 365 / cautious:.0%} "
-                f"of its {package.name} budget a year."
+                "of its cycle budget a year."
             )
         else:
             continue
