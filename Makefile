@@ -26,7 +26,7 @@ test-gpu: .venv/dev
 test-vm: .venv/dev
 	CI=1 $(BIN)/pytest -m vm --exitfirst --verbose --durations 0 tests/vm $(ARGS)
 
-test-vllm: .venv/product
+test-vllm: .venv/dev
 	scripts/test-vllm $(ARGS)
 
 test-llama-cpp:

@@ -37,7 +37,7 @@ def test_it_waits_above_high_and_polls_until_low(wait, caplog):
     assert wait(gate, box) == gate.heat_wait_s == 6
     assert box.read_at_s == [0, 0, 2, 4, 6]
     assert caplog.messages == [
-        "heat gate cooled: prefill waited, peak 92.1 °C (bands 92/88 °C), and went on at 88.0 °C; "
+        "heat gate cooled: work waited, peak 92.1 °C (bands 92/88 °C), and went on at 88.0 °C; "
         "heat_wait_s=6.00"
     ]
 

@@ -22,7 +22,7 @@ CANCEL_CHECK_S = 0.125
 
 
 class HeatGate:
-    """Pauses prefill above `high_c` until it has fallen to `low_c`. With no bands, does nothing.
+    """Pauses work above `high_c` until it has fallen to `low_c`. With no bands, does nothing.
 
     `read()` returns °C; a string names built-in sensors instead, such as "zones,nvml".
     `gather(values)` returns the element-wise maximum over all ranks. With it, every rank must
@@ -108,6 +108,10 @@ class HeatGate:
     def _summarise(self) -> None:
         if self._stepper:
             self._stepper.summarise()
+
+    def _pause_left_s(self) -> float:
+        """After `should_hold` said yes: the time until its answer can change."""
+        return max(self._open_wait.left_s(), 0.0) if self._open_wait else 0.0
 
     def _is_near_high(self, margin_k: float) -> bool:
         if self._settings is None or self._stepper is None or self._stepper.hottest_c is None:

@@ -1,10 +1,11 @@
 """The hottest GPU die on this host."""
 
+import importlib.util
 import queue
 import threading
 from typing import Any
 
-from thermoledger.gate.errors import PartlyRead
+from thermoledger.gate.errors import HeatConfigError, PartlyRead
 from thermoledger.model.channels import is_possible_temperature
 
 FIRST_DEADLINE_S = 30.0  # Without persistence mode, starting NVML wakes every GPU.
@@ -15,6 +16,8 @@ class NvmlReader:
     """NVML can hang on a failing GPU, so it is called from a thread, and from one at a time."""
 
     def __init__(self) -> None:
+        if importlib.util.find_spec("pynvml") is None:
+            raise HeatConfigError("the heat gate's sensor nvml needs the package nvidia-ml-py")
         self._deadline_s = FIRST_DEADLINE_S
         self._hung: threading.Thread | None = None
         self._started = False

@@ -46,10 +46,14 @@ class Sensor:
         self.problem, self._last_c, self._failures, self._expected = "", value_c, 0, True
         return value_c
 
+    @property
+    def has_failed(self) -> bool:
+        return self._expected and bool(self.problem)
+
     def report(self, now_s: float) -> None:
         """Logs the problem, or else that it is over."""
         if self.problem:
-            if self._expected and now_s - self._reported_s >= REPORT_EVERY_S:
+            if self.has_failed and now_s - self._reported_s >= REPORT_EVERY_S:
                 self._reported_s, self.failure_was_logged = now_s, True
                 log.warning(
                     "heat gate sensor_failed: %s cannot be read and will be retried: %r",
@@ -83,15 +87,26 @@ class Sensors:
             raise HeatConfigError(f"read must be a callable or sensor names, not {read!r}")
         if self._hottest_c() is None:
             raise HeatConfigError(self._why_unreadable())
+        for root in self._zone_roots:
+            if not any(name.startswith(f"{root}/") for name in self._sensors):
+                log.warning("heat gate sensor_failed: there is no thermal_zone*/temp in %s", root)
+
+    @property
+    def failed(self) -> int:
+        """How many failed at the last reading. Another thread may ask."""
+        return sum(sensor.has_failed for sensor in list(self._sensors.values()))
 
     def read_c(self, now_s: float) -> float | None:
         if now_s - self._listed_s >= LIST_EVERY_S:
             self._listed_s, self._zone_roots = now_s, dict.fromkeys(self._zone_roots)
         hottest_c = self._hottest_c()
+        self.report(now_s)
+        return hottest_c
+
+    def report(self, now_s: float) -> None:
         for sensor in self._sensors.values():
             if sensor.problem or sensor.failure_was_logged:
                 sensor.report(now_s)
-        return hottest_c
 
     def _add(self, name: str, read: Callable[[], float]) -> None:
         self._sensors[name] = Sensor(name, read)

@@ -7,6 +7,7 @@ import os
 from collections.abc import Container
 
 from thermoledger.gate.errors import HeatConfigError
+from thermoledger.model.errors import ThermoledgerError
 
 MODES = ("band", "pace")
 TIMEOUT_CHOICES = ("continue", "raise")
@@ -78,6 +79,20 @@ def variable(suffix: str) -> tuple[str, str]:
         if text := os.environ.get(name, "").strip():
             return name, text
     return PREFIX + suffix, ""
+
+
+def ledger_url() -> str:
+    """The ledger's address, checked, or "" if there is none."""
+    name, url = variable("LEDGER")
+    if not url:
+        return ""
+    from thermoledger.net.urls import checked_url, without_login
+
+    try:
+        checked_url(url)
+    except ThermoledgerError:
+        raise HeatConfigError(f"{name} must look like http://HOST:9470") from None
+    return without_login(url).rstrip("/")
 
 
 def from_environment(unless: Container[str]) -> dict[str, object]:

@@ -39,6 +39,7 @@ class Stepper:
         clock: Callable[[], float],
     ) -> None:
         self.heat_wait_s = 0.0
+        self.waits = self.open_waits = 0
         self.hottest_c: float | None = None
         self._settings = settings
         self._gather = gather
@@ -46,9 +47,14 @@ class Stepper:
         self._rule = rule.Rule(settings)
         self._sensors = Sensors(read)
         self._log = WaitLog(settings)
+        self._sensors.report(clock())
         weakref.finalize(self, self._log.summarise)
         self._released_s: float | None = None
         self._lock = threading.RLock()
+
+    @property
+    def failed_sensors(self) -> int:
+        return self._sensors.failed
 
     def begin(self) -> LocalWait:
         return LocalWait()
@@ -115,8 +121,11 @@ class Stepper:
         if wait.began_s is None and not wait.outcome:
             # Timed from after the exchange: waiting for a slower rank is not waiting for heat.
             wait.began_s = self._clock()
+            self.waits += 1
+            self.open_waits += 1
 
     def _finish(self, wait: LocalWait) -> None:
+        self.open_waits -= wait.began_s is not None
         self._released_s = self._clock()
         self._log.record(wait, wait.waited_s, self._released_s, wait.hottest_here)
 
@@ -127,5 +136,5 @@ class Stepper:
         if wait.outcome == rule.TIMED_OUT and self._settings.on_timeout == "raise":
             raise HeatTimeout(
                 f"still {wait.last_c:.1f} °C after {wait.waited_s:.1f} s; "
-                f"prefill goes on at {self._settings.low_c:g} °C"
+                f"work goes on at {self._settings.low_c:g} °C"
             )

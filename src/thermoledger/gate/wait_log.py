@@ -8,9 +8,7 @@ import weakref
 from typing import TYPE_CHECKING
 
 from thermoledger.gate import rule
-from thermoledger.gate.errors import HeatConfigError
-from thermoledger.gate.settings import Settings, variable
-from thermoledger.model.errors import ThermoledgerError
+from thermoledger.gate.settings import Settings, ledger_url
 
 if TYPE_CHECKING:
     from thermoledger.net.reporter import Reporter
@@ -43,13 +41,7 @@ class WaitLog:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._pacing: Pacing | None = None
-        self._reporter = None
-        name, url = variable("LEDGER")
-        if url:
-            try:
-                self._reporter = _reporter(url)
-            except ThermoledgerError as error:
-                raise HeatConfigError(f"{name}: {error}") from None
+        self._reporter = _reporter(url) if (url := ledger_url()) else None
 
     def record(self, wait: rule.Wait, waited_s: float, now_s: float, hottest_here: bool) -> None:
         if wait.banded:
@@ -88,7 +80,7 @@ class WaitLog:
         code = wait.outcome or rule.CANCELLED
         ending = ENDINGS[code].format(last_c=wait.last_c)
         place = "" if hottest_here else " on another rank"
-        reason = f"prefill waited, {self._peak(wait.peak_c)}{place}, and {ending}"
+        reason = f"work waited, {self._peak(wait.peak_c)}{place}, and {ending}"
         self._write(code, reason, self._numbers(waited_s, wait.peak_c), waited_s, hottest_here)
 
     def _record_short_wait(

@@ -5,13 +5,16 @@ import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import torch
+import vllm
 from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
 from vllm.v1.executor.abstract import Executor
-from vllm.v1.kv_cache_interface import AttentionSpec
+from vllm.v1.kv_cache_interface import AttentionSpec, FullAttentionSpec
 from vllm.v1.outputs import ModelRunnerOutput
 
 STEP_S = 0.02
+LAYER = {"block_size": 16, "num_kv_heads": 1, "head_size": 64, "dtype": torch.float16}
 
 
 class StandInExecutor(Executor):
@@ -25,13 +28,19 @@ class StandInExecutor(Executor):
     def supports_async_scheduling(cls):
         return True
 
+    @property
+    def max_concurrent_batches(self):
+        return 2 if self.scheduler_config.async_scheduling else 1
+
     def check_health(self):
         pass
 
     def collective_rpc(self, method, *args, **options):
-        attention = AttentionSpec(block_size=16, num_kv_heads=1, head_size=64, dtype=torch.float16)
+        if method == "get_kv_cache_spec":
+            return [{"l.0": FullAttentionSpec(**LAYER)}]
+        if method == "get_kv_cache_layer_configs":  # Its successor.
+            return [{"l.0": FullAttentionManager.layer_config(AttentionSpec(**LAYER))}]
         answers = {
-            "get_kv_cache_layer_configs": [{"l.0": FullAttentionManager.layer_config(attention)}],
             "get_supported_kv_cache_layouts": [["LBHNC"]],
             "determine_available_memory": [1 << 27],
             "get_supported_tasks": [("generate",)],
@@ -61,4 +70,17 @@ class StandInExecutor(Executor):
             with open(os.environ["STAND_IN_STEPS"], "a") as steps:
                 row = {"began_s": began_s, "ended_s": time.time()}
                 print(json.dumps(row | {"tokens": step.num_scheduled_tokens}), file=steps)
-        return ModelRunnerOutput(req_ids=list(step.num_scheduled_tokens), sampled_token_ids=sampled)
+        else:
+            with open(os.environ["STAND_IN_STEPS"] + ".empty", "a") as tally:
+                tally.write(".")
+        return _output(list(step.num_scheduled_tokens), sampled)
+
+
+def _output(ids, sampled):
+    fields = {"req_ids": ids, "sampled_token_ids": sampled}
+    if "req_id_to_index" in ModelRunnerOutput.__dataclass_fields__:
+        fields["req_id_to_index"] = {each: index for index, each in enumerate(ids)}
+    if vllm.__version__ == "0.11.1":
+        fields["sampled_token_ids"] = [np.array(each, int) for each in sampled]
+        fields |= {"logprobs": None, "prompt_logprobs_dict": {}, "pooler_output": []}
+    return ModelRunnerOutput(**fields)

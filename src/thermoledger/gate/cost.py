@@ -1,0 +1,81 @@
+"""The ledger's heat cost for this engine's GPUs, fetched in the background for gateways to read."""
+
+import logging
+import math
+import threading
+import time
+import weakref
+from typing import NamedTuple
+from urllib.parse import urlencode
+
+from thermoledger.control.cluster.balancer_weights import COST_PATH
+from thermoledger.gate.own_gpus import ways_to_name
+from thermoledger.gate.settings import PREFIX, ledger_url
+from thermoledger.net import http
+from thermoledger.net.listen import any_token
+
+REFRESH_S = 2.0
+TIMEOUT_S = 2.0
+FRESH_FOR_S = 10.0
+MAX_ANSWER_BYTES = 1 << 16
+
+log = logging.getLogger("thermoledger.gate")
+
+
+class Cost(NamedTuple):
+    cost: float
+    gpus: int  # how many of the engine's GPUs the ledger knows
+
+
+NEUTRAL = Cost(0.0, 0)
+
+
+class HeatCost:
+    def __init__(self) -> None:
+        # The answer and until when it holds, replaced whole.
+        self._latest = (NEUTRAL, -math.inf)
+        self._problem = ""
+        if url := ledger_url():
+            arguments = (weakref.ref(self), url + COST_PATH)
+            threading.Thread(target=_follow, args=arguments, name="heat cost", daemon=True).start()
+
+    def current(self) -> Cost:
+        cost, fresh_until_s = self._latest
+        return cost if time.monotonic() <= fresh_until_s else NEUTRAL
+
+    def refresh(self, url: str, ways: list[list[str]]) -> None:
+        try:
+            cost = next((each for names in ways if (each := _ask(url, names)).gpus), NEUTRAL)
+        except http.HttpError as error:
+            self._report(f"the ledger gives none: {error.cause}")
+            return
+        self._latest = (cost, time.monotonic() + FRESH_FOR_S)
+        tried = ", ".join(name for names in ways for name in names) or "none was found"
+        unknown = f"the ledger knows none of this engine's GPUs ({tried}); set {PREFIX}GPUS"
+        self._report("" if cost.gpus else unknown)
+
+    def _report(self, problem: str) -> None:
+        if problem and problem != self._problem:
+            log.warning("heat gate no_cost: the heat cost becomes neutral, since %s", problem)
+        self._problem = problem
+
+
+def _ask(url: str, names: list[str]) -> Cost:
+    answer = http.get_json(
+        f"{url}?{urlencode({'id': names}, doseq=True)}",
+        access=http.Access(token=any_token()),
+        timeout_s=TIMEOUT_S,
+        max_bytes=MAX_ANSWER_BYTES,
+    )
+    match answer:
+        case {"cost": int(cost) | float(cost), "device_ids": list(ids)} if 0 <= cost <= 1:
+            return Cost(float(cost), len(ids))
+    raise http.HttpError("malformed", url, "the answer is not a cost")
+
+
+def _follow(reference: weakref.ref[HeatCost], url: str) -> None:
+    ways = ways_to_name()  # Not on the engine's thread: NVML can hang.
+    while cost := reference():
+        cost.refresh(url, ways)
+        del cost
+        time.sleep(REFRESH_S)
