@@ -1,4 +1,4 @@
-"""Three real guards, each in a network namespace of its own, set up as the Spark page says."""
+"""Three real guards, each in a network namespace of its own, set up as docs/boxes.md says."""
 
 import contextlib
 import json
@@ -17,7 +17,7 @@ from thermoledger.control.guard.group import Group, PeerAnswer
 from thermoledger.guard.state.clock_lease import ClockLease
 
 TOKEN = "s3cret"
-PAGE = (ROOT / "docs/spark.md").read_text().partition("## Three Sparks")[2].replace("\\\n", "")
+PAGE = (ROOT / "docs/boxes.md").read_text().partition("## Three Sparks")[2].replace("\\\n", "")
 GATE = """
 from thermoledger.gate import HeatGate
 print(HeatGate.from_env().should_hold())

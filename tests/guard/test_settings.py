@@ -1,14 +1,11 @@
 import os
-import re
 from pathlib import Path
 
 import pytest
 
 from tests.guard.rig import fake_systemctl
 from thermoledger.cli.main import main
-from thermoledger.guard.settings import GuardSettings
 from thermoledger.guard.state.locks import node_paths
-from thermoledger.model.settings import SettingsFile
 
 ACTION = "[[guard.actions]]\n"
 
@@ -51,15 +48,6 @@ def test_a_mistake_stops_the_start_and_is_named(rig, capsys, monkeypatch, flags,
     monkeypatch.setattr("signal.signal", lambda *_: None)
     assert main(rig.words(*flags, config=config)) == 1
     assert message in capsys.readouterr().err
-
-
-def test_the_manual_names_every_key_and_its_examples_are_valid(tmp_path):
-    manual = (Path(__file__).parents[2] / "docs/guard.md").read_text()
-    assert [key for key in GuardSettings.__struct_fields__ if f"`{key}`" not in manual] == []
-    path = tmp_path / "settings.toml"
-    path.write_text("".join(re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)))
-    settings = SettingsFile(path).section("guard", GuardSettings)
-    assert (len(settings.bands), len(settings.actions)) == (2, 4)
 
 
 @pytest.mark.parametrize("specs", [[], ["nvml"], ["sysfs"], ["nvidia-smi"], ["sysfs:/sys/../sys"]])

@@ -1,4 +1,4 @@
-"""The Spark page and its worst days, under real systemd and Docker and a real thermal zone.
+"""docs/boxes.md and its worst days, under real systemd and Docker and a real thermal zone.
 
 Only the NVIDIA library is a fake. The tests are the steps of one story, and share one machine.
 """
@@ -51,8 +51,8 @@ for wheel in wheels/msgspec* wheels/nvidia_ml_py*; do python3 -m zipfile -e $whe
 
 
 def page_step(number):
-    """The first command of that step of the Spark page."""
-    page = (ROOT / "docs/spark.md").read_text().partition("\n## From install")[2]
+    """The first command of that step of the guide."""
+    page = (ROOT / "docs/boxes.md").read_text().partition("\n## From install")[2]
     block = re.search(rf"\n{number}\. .*?```sh\n(.*?)```", page, re.DOTALL)[1]
     return block.replace("\\\n", "").strip().splitlines()[0]
 

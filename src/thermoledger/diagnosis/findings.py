@@ -1,4 +1,9 @@
-"""A finding: something that asks for attention, with its evidence and what to do next."""
+"""A finding: something that asks for attention, with its evidence and what to do next.
+
+A finding's `cause` is a stable code. `since_s` is its onset where the readings show one, and
+otherwise the time at which the server raised it. An open finding stands until its measure is under
+70% of its threshold, or 3 K under a temperature.
+"""
 
 from collections.abc import Iterable
 from typing import Literal

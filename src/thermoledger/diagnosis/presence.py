@@ -1,4 +1,9 @@
-"""When each device was heard from, and which GPUs have left service."""
+"""When each device was heard from, and which GPUs have left service.
+
+A card retires when a new one takes its slot, when its swap is recorded, or when its host has gone
+on without it for `retired_after_days`. A GPU with no UUID cannot be told from its successor, so the
+two share a history.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

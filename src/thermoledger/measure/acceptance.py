@@ -1,4 +1,9 @@
-"""Whether a GPU passes its burn-in, fails it, or has not been tested hard enough to say."""
+"""Whether a GPU passes its burn-in, fails it, or has not been tested hard enough to say.
+
+The settled temperature is a range. It passes if all of it is under the limit, fails if all of it is
+over, and is otherwise inconclusive. The limit, the 180 s and the ban on throttling follow `dcgmi
+diag`; the share of load and the count of corrected errors are our own choice.
+"""
 
 import math
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,8 @@
-"""The user's own fleet as a scenario, from the models that `report` or the ledger fitted."""
+"""The user's own fleet as a scenario, from the models that `report` or the ledger fitted.
+
+Each GPU keeps its fitted model, its throttling temperature and its debt. Its power is scaled to its
+power limit, or else to the peak that the log implies. The engine's speeds stay the built-in ones.
+"""
 
 import json
 from dataclasses import replace

@@ -1,4 +1,9 @@
-"""A study as the document that `simulate --json` prints. Tables and plots are drawn from it."""
+"""A study as the document that `simulate --json` prints. Tables and plots are drawn from it.
+
+`results` holds each policy's means over the seeds, `changes_pct` its change from `least-loaded`,
+and `devices` each GPU's figures. `margins` and `change_margins_pct` are half of the 95% intervals,
+by Student's t and paired by seed.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -1,4 +1,9 @@
-"""Request traces: Azure's LLM inference CSV and Mooncake's JSON lines."""
+"""Request traces: Azure's LLM inference CSV and Mooncake's JSON lines.
+
+Azure's has `TIMESTAMP`, `ContextTokens` and `GeneratedTokens`. Mooncake's has `timestamp` in ms,
+`input_length`, `output_length` and `hash_ids`. A trace plays in a loop from a seeded place, at the
+speed that meets the load, so its bursts keep their shape but not their length.
+"""
 
 import csv
 import math

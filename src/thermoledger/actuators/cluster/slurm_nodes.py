@@ -1,4 +1,14 @@
-"""Drains and weights on Slurm nodes, through scontrol."""
+"""Drains and weights on Slurm nodes, through scontrol.
+
+These texts on a node are the only record of a mark, so later releases must still read them:
+
+    Reason=thermoledger missing until 2027-01-05T13:00:00Z: GPU 1: It has sent no reading ...
+    Comment=rack 7 [thermoledger weight 10+2]
+
+If someone has set another weight meanwhile, that one becomes the base. If the note is overwritten,
+the raised weight stays until Slurm is reconfigured. A drain ends with UNDRAIN, which does not
+revive a node that is down.
+"""
 
 import os
 import re

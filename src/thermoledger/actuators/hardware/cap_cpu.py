@@ -1,4 +1,8 @@
-"""Caps the CPU's clock through Linux cpufreq, in kHz. The cap outlives the process that set it."""
+"""Caps the CPU's clock through Linux cpufreq, in kHz. The cap outlives the process that set it.
+
+Cores with the same top speed are treated as one, so when the cap is lifted they all get the lowest
+limit that any of them had.
+"""
 
 from collections import defaultdict
 from pathlib import Path

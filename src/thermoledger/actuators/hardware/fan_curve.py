@@ -1,4 +1,8 @@
-"""Drives the fans of NVIDIA GPUs, or a Linux hwmon PWM output, by a curve. Values are percent."""
+"""Drives the fans of NVIDIA GPUs, or a Linux hwmon PWM output, by a curve. Values are percent.
+
+A fan runs at full speed while the guard is critical or blind. A PWM fan that was in manual mode is
+left at full speed afterwards.
+"""
 
 import contextlib
 import logging

@@ -1,4 +1,12 @@
-"""Each GPU's temperature ceiling, from its debt, its position and its fatigue."""
+"""Each GPU's temperature ceiling, from its debt, its position and its fatigue.
+
+    ceiling = the GPU's throttling temperature - margin_k - depth_k * history
+
+`history` runs from 0 to 1. Debt gives up to 0.6 of it, the cycle budget used up to 0.25, and a warm
+inlet up to 0.15. A GPU whose temperature or debt is unknown gets no ceiling. During a cooldown the
+ceiling is `(1 - share) * max_swing_k` below the GPU's mean temperature at its start, and ramps
+back.
+"""
 
 from collections.abc import Sequence
 

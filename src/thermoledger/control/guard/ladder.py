@@ -2,6 +2,10 @@
 
 An episode only climbs. It keeps its highest rung until every sensor has been cool for the hold
 time, because the actions of a rung are what cools the node, and undoing them early would flap.
+
+A sensor is missing if it hangs, vanishes or gives an impossible value. That makes the guard blind
+only if the sensor was warm when last seen, or was its device's last die, last board sensor or last
+sensor of all. A lost sensor is remembered through a crash, but not through a reboot.
 """
 
 import math

@@ -1,4 +1,8 @@
-"""One thing to do: the findings that have one cause in one place."""
+"""One thing to do: the findings that have one cause in one place.
+
+Its id follows its kind, its cause and its place. So an incident that spreads to a wider place, or
+gets a better explanation, is a new one, and what people said of the old one no longer holds.
+"""
 
 from typing import Literal
 

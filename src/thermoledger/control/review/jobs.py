@@ -1,4 +1,10 @@
-"""Which pods and Slurm jobs heat hit, and what their other GPUs lost by waiting."""
+"""Which pods and Slurm jobs heat hit, and what their other GPUs lost by waiting.
+
+A job's GPUs are taken to work in step, so that in every ten minutes each loses as much as the
+slowest. A job of independent tasks waits less. A Slurm job counts as one across hosts, but each pod
+counts alone. Where the readings have expired, an hour's throttling is spread evenly over that hour,
+so a little may go to the job before or after.
+"""
 
 from collections.abc import Mapping, Sequence
 

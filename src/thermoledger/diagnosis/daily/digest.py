@@ -1,4 +1,9 @@
-"""All that diagnosis needs from one device's own past, small enough to keep for a whole fleet."""
+"""All that diagnosis needs from one device's own past, small enough to keep for a whole fleet.
+
+Past 1,000 devices, a digest keeps every day of the last six weeks and ever fewer older ones. A
+baseline that old is coarser, so a fault that began in its first month and was ignored for months
+can fade into it.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

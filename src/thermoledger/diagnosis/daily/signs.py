@@ -1,4 +1,9 @@
-"""A day's signs of a fault: its highest temperatures, sensor gaps, fans and slowdowns."""
+"""A day's signs of a fault: its highest temperatures, sensor gaps, fans and slowdowns.
+
+A temperature counts once it has been held for a minute in all, and for two readings. Hotspot and
+memory are judged by their gap above the die at the day's highest load, so that a warm room or a hot
+die does not count twice.
+"""
 
 import math
 

@@ -1,4 +1,8 @@
-"""A GPU that is hot while its own fan stands still, does not speed up, or has slowed down."""
+"""A GPU that is hot while its own fan stands still, does not speed up, or has slowed down.
+
+A GPU that reports a speed of 0 is taken to be passive or water-cooled, unless its fan once turned
+or it becomes very hot.
+"""
 
 from thermoledger.diagnosis.daily.symptoms import FanTrend, Symptoms
 from thermoledger.diagnosis.findings import Finding, evidence

@@ -5,6 +5,16 @@
     inlet        its own air or coolant  a zone's inlet          the room: no finding
 
 A change of workload, a slower fan or another room temperature is allowed for first.
+
+A rise must last two days and stand clear of its own noise. Fans hide part of a fault, so a smaller
+rise counts for a group, or for a GPU that is also hotter than its neighbours. A rise against
+neighbours counts only if the GPU's own readings show most of it, and is reported no larger than
+they show.
+
+Readings ten minutes or more apart mix the room's daily swing into the slope. The slope must then
+rise by 13% for five days, and the GPU must run hotter by 2 K and by half of what the slope implies.
+Daily means and a steady load give only a level. A higher level alone is `unclear`, and needs
+neighbours or an inlet sensor to be believed.
 """
 
 from collections.abc import Callable, Sequence

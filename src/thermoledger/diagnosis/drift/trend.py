@@ -3,6 +3,9 @@
 Fans bend the curve of temperature against power, so a plain slope changes with the workload.
 Here the baseline is the whole curve, and a day's gain is how much steeper it is over the same
 powers.
+
+The baseline stays frozen until a repair is verified or the GPU moves to another host. Today counts
+once it is half as long as a usual day.
 """
 
 from collections.abc import Sequence

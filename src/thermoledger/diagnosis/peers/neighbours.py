@@ -1,4 +1,8 @@
-"""Whether a GPU's temperature follows the load of another in its host, as in a stack of cards."""
+"""Whether a GPU's temperature follows the load of another in its host, as in a stack of cards.
+
+This takes loads that differ over time. The result is shown as `heated_by`, and is no finding where
+other hosts show the same heat in that slot.
+"""
 
 from collections.abc import Mapping, Sequence
 

@@ -1,4 +1,9 @@
-"""Where a GPU has lately run: its temperature against its power, and both against time."""
+"""Where a GPU has lately run: its temperature against its power, and both against time.
+
+A sick card throttles or leaks, so it may never run at its peers' power. It is then given the least
+temperature that it could have there: more power never cools it, and less power cools it no faster
+than a straight line to the coldest inlet at 0 W. `peers.own_power_w` marks such an offset.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

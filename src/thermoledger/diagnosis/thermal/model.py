@@ -1,6 +1,11 @@
 """A device's thermal model, and what follows from it: stored heat, a forecast, time to throttle.
 
 temperature = inlet + Σ resistance × (power low-passed with the time constant)
+
+Where fans follow the temperature, the resistance and the inlet are effective values. A time
+constant shorter than the time between readings is only a rough figure, and a short log misses the
+slowest part of the resistance. Stored heat is power generated less power dissipated, summed over
+time. It saturates within minutes, so it describes the present and not the wear.
 """
 
 import math

@@ -2,6 +2,9 @@
 
 The work takes longer, but at less power. Whether that adds wear depends on how much the throttle
 cools the die, so the added wear can be negative.
+
+Work is taken to follow the SM clock, which overstates the loss of memory-bound work. A GPU that
+never ran free that day is set against its own earlier clock, else its peers', else its rating.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,9 @@
-"""How much of a package's qualification-equivalent cycling has been used, and how fast."""
+"""How much of a package's qualification-equivalent cycling has been used, and how fast.
+
+`share_used` converts cycles by Norris-Landzberg for lead-free solder. `share_range` runs from there
+to the more pessimistic Coffin-Manson law with exponent 2. The `pace` finding uses the pessimistic
+law, on the last day's cycling.
+"""
 
 from dataclasses import dataclass
 

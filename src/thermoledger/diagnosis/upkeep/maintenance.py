@@ -1,4 +1,9 @@
-"""The maintenance calendar, what pulls a job forward, and what a finished job gained."""
+"""The maintenance calendar, what pulls a job forward, and what a finished job gained.
+
+An interval counts from when the job was last done on the whole host, or else from the host's first
+reading. Only a finding of medium or high confidence adds `maintenance_due` to a GPU, and the
+calendar alone never does. The day of a job counts neither before it nor after it.
+"""
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,4 +1,9 @@
-"""One run of an action or its undo, and the order in which two such runs must take effect."""
+"""One run of an action or its undo, and the order in which two such runs must take effect.
+
+An undo or a command on recovery waits up to 30 s for an action that is still running, and then
+kills it. If the heat returns while one of those is running, the protective actions run at once, and
+again when it ends.
+"""
 
 import threading
 import time

@@ -1,5 +1,9 @@
 """One guard to a node. The locks are on folders, so a full disk cannot refuse them, and the
-kernel drops them however the process ends."""
+kernel drops them however the process ends.
+
+The folders are the sysfs root and the NVIDIA module's, so neither the user nor the state directory
+matters. A container has its own copies of them, so its guard sees no other.
+"""
 
 import contextlib
 import errno

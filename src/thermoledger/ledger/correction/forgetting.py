@@ -1,4 +1,7 @@
-"""Removing a device's history, or a period of it, from every place that holds it."""
+"""Removing a device's history, or a period of it, from every place that holds it.
+
+Events and maintenance records stay. Readings that wait in a cut-off server's spool are not reached.
+"""
 
 import math
 from collections.abc import Callable, Sequence

@@ -1,4 +1,9 @@
-"""Finding damaged records, rebuilding them from finer ones, and leaving a gap where none is."""
+"""Finding damaged records, rebuilding them from finer ones, and leaving a gap where none is.
+
+The damaged bytes are kept in `documents` under the kind `set_aside`. Readings, summaries, journal
+rows and events have checksums. Small JSON records, such as devices, do not, so only damage that
+makes them unreadable is found.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

@@ -1,4 +1,10 @@
-"""Readings as a table: a row for each device and moment, and a column for each channel."""
+"""Readings as a table: a row for each device and moment, and a column for each channel.
+
+The columns are `time`, `ledger_id`, `host`, `index` and `name`; one for each channel, such as
+`die_c`; `interval_s` and `identity`; and `labels` and limits where a device has them. Channels that
+are read at different intervals get rows of their own. On import, `ledger_id` keeps each device's id
+and `interval_s` what counts as a gap, so the figures come out the same.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict

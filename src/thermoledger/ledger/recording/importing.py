@@ -1,4 +1,10 @@
-"""Adding recorded readings to the ledger."""
+"""Adding recorded readings to the ledger.
+
+Where the ledger has other readings for the same time, they stand, because interleaving two logs
+would invent cycles. An import that is killed keeps what it had finished. Where readings have
+expired, a gap inside such an hour or day can no longer be filled, and `package_reference_cycles` is
+approximate at the seam, since the filter's state there is gone.
+"""
 
 import math
 from collections import Counter

@@ -1,4 +1,10 @@
-"""Which live values are worth storing, where sources repeat themselves or each other."""
+"""Which live values are worth storing, where sources repeat themselves or each other.
+
+From a fast source, each value is stored once a second, and so is every change of a temperature or a
+throttle flag. Of two sources of one sensor, the quicker is recorded, or else the first to answer,
+until it falls silent. If they disagree, the one whose values still change takes over; if both or
+neither change, the hotter does. Sources are compared only within one server.
+"""
 
 from dataclasses import dataclass, field
 from functools import lru_cache

@@ -1,4 +1,9 @@
-"""Joins the recordings of each device into its series."""
+"""Joins the recordings of each device into its series.
+
+Some files cannot be laid on one time line: undated files of the same device, and files that name no
+host or UUID and disagree about the same minutes. `report` shows each as a machine named after its
+file.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,9 @@
-"""What is asked of one GPU through NVML, and how often. Every field but the die is optional."""
+"""What is asked of one GPU through NVML, and how often. Every field but the die is optional.
+
+Limits that a GPU states only as margins are converted to °C from the die's temperature, so they may
+start a few degrees low. A GB10 states only its margin, whose zero is taken as its limit. Software
+and hardware thermal slowdown overlap, so throttle time is the larger of the two counters.
+"""
 
 from collections.abc import Sequence
 from typing import Any

@@ -2,6 +2,9 @@
 
 Names decide, since `PhysicalContext` is often wrong: a DGX H100 calls every sensor an intake,
 its GPUs included, and some servers call their optics the system board.
+
+`inlet` is the coolest inlet sensor, since the others sit behind something warm. `coolant` is the
+supply, since exhaust and return follow the load. A GPU sensor with no number belongs to the host.
 """
 
 import re

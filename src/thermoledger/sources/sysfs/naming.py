@@ -1,4 +1,8 @@
-"""What a Linux thermal zone or hwmon input measures, judged by its names."""
+"""What a Linux thermal zone or hwmon input measures, judged by its names.
+
+A Jetson's `PMIC-Die` always reads 100 °C, and Grace's zones described as `TLimit` appear to be
+margins, so neither counts as the board.
+"""
 
 import re
 from collections import Counter
