@@ -14,6 +14,8 @@ from thermoledger.sources.status import SourceStatus, StatusTracker
 
 # Targets start this far apart at most, so a few start at once and many fill the whole interval.
 _STAGGER_S = 0.005
+# Those that are due within one tick go together, which saves wake-ups and keeps the caches warm.
+_TICK_S = 0.05
 _FAULTS_TO_BACK_OFF_FROM = ("hung", "forbidden")
 
 
@@ -49,7 +51,7 @@ class Scraper:
 
     async def _repeat(self, target: ScrapeSource, delay_s: float) -> None:
         tracker = self._trackers[target.name]
-        due_s = time.monotonic() + delay_s
+        due_s = (time.monotonic() + delay_s) // _TICK_S * _TICK_S
         while True:
             await asyncio.sleep(due_s - time.monotonic())
             error = await self._scrape(target)
