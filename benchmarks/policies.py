@@ -1,6 +1,6 @@
 """Each strategy against `least-loaded`: `python -m benchmarks.policies [CASE]... [--seeds N]`.
 
-With no arguments it prints docs/routing-results.csv, in about a quarter of an hour of one core.
+With no arguments it prints docs/routing-results.csv, in about half an hour of one core.
 Every figure is simulated. The policy was tuned on seeds from 101 on, so the seeds here, from 1 on,
 are held out. A run counts 10 minutes after 200 s of warm-up, or 20 minutes with four backends or
 fewer. That is too short for much debt, so no cooldown starts and ceilings stay near their highest.
@@ -36,10 +36,6 @@ CASES = (
 ROWS = (
     ("thermal", "thermal", "cheap"),
     ("ceilings", "ceilings", "cheap"),
-)
-# These run on a few cases only, and on any case that is named.
-RIVAL_CASES = ("air-rack", "node-rack", "bursty-nodes", "air-rack+azure")
-RIVAL_ROWS = (
     ("ceilings-costly", "ceilings", "costly"),
     ("least-queued", "least-queued", "cheap"),
     ("fixed-cap", "fixed-cap", "cheap"),
@@ -93,8 +89,7 @@ def print_case(case, load, args):
     baseline = outcomes(case, load, "least-loaded", "cheap", args)
     means = (f"{estimates(baseline)[name].value:.3g}" for name in COLUMNS)
     print_row(case, load, "least-loaded", "absolute", *means, *[""] * len(WITH_MARGIN))
-    rivals = RIVAL_ROWS if args.cases or case in RIVAL_CASES else ()
-    for label, name, curve in (*ROWS, *rivals):
+    for label, name, curve in ROWS:
         if name not in args.skip:
             runs = outcomes(case, load, name, curve, args)
             if unfinished := sum(r.figures["offered"] - r.figures["completed"] for r in runs):
