@@ -1,6 +1,7 @@
 """Fetches the ledger's ceilings on a thread of its own, and turns them into clock caps."""
 
 import logging
+import math
 import queue
 import threading
 import time
@@ -58,6 +59,8 @@ class CeilingFollower:
 
     def close(self) -> None:
         self._closed.set()
+        for step in self._leases.expire(math.inf):
+            self._events.emit(step)
 
     def _keep_asking(self) -> None:
         wait_s, pause_s, failing = PAUSES_S[0], FIRST_PAUSE_S, False

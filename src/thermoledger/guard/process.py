@@ -277,6 +277,7 @@ class Guard:
             if found:
                 self._events.emit(found.step)
                 log.warning("The final minutes:\n%s", "\n".join(map(printable, found.table)))
+        self._power_off = postmortem.last_power_off(self._state_dir)
         if rungs := [rung for rung in RUNGS if rung in self._rules.rungs]:
             reason = f"Going on with the last run's episode ({', '.join(rungs)})."
             self._events.emit(Step("resumed", reason))
@@ -401,4 +402,7 @@ class Guard:
             run_id=self._run_id,
             group=GroupStatus(rules.needs_stop, rules.is_ready, own_cap_mhz),
             peers_answering=self._group.answering(),
+            engines=self._engines.states(),
+            ceiling_c=settings.governed_ceiling_c if self._hardware.controls_clocks else None,
+            power_off=self._power_off,
         )

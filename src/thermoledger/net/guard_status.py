@@ -51,6 +51,15 @@ class GroupStatus:
         return "stop" if self.needs_stop else "ready" if self.is_ready else "wait"
 
 
+@dataclass(frozen=True, slots=True)
+class LastPowerOff:
+    """When the machine last went down without stopping its guard."""
+
+    time_s: float
+    points_to_heat: bool
+    reason: str
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class GuardStatus:
     host: str
@@ -68,6 +77,10 @@ class GuardStatus:
     stopped_engines: tuple[str, ...] = ()
     run_id: str = ""  # lets a guard know itself among its peers
     group: GroupStatus | None = None
+    # For each engine: left_alone, stopping, stopped, stop_failed or start_failed.
+    engines: Mapping[str, str] | None = None
+    ceiling_c: float | None = None  # the one that its own governor holds
+    power_off: LastPowerOff | None = None
 
     @property
     def fresh_for_s(self) -> float:
@@ -92,8 +105,9 @@ def status_document(status: GuardStatus) -> dict[str, object]:
         for reading in status.readings
     ]
     fields = {field.name: getattr(status, field.name) for field in dataclasses.fields(status)}
-    group = status.group and dataclasses.asdict(status.group)
-    return {"format": FORMAT, **fields, "group": group, "readings": readings}
+    parts = {"group": status.group, "power_off": status.power_off}
+    nested = {name: part and dataclasses.asdict(part) for name, part in parts.items()}
+    return {"format": FORMAT, **fields, **nested, "readings": readings}
 
 
 def read_status(content: bytes) -> GuardStatus:
@@ -104,7 +118,7 @@ def read_status(content: bytes) -> GuardStatus:
     state, age_s = _typed(document, "state", str), _number(document, "age_s")
     if state is None or age_s is None:
         raise NotAGuardStatus("the answer lacks `state` or `age_s`")
-    hottest_c = _number(document, "hottest_c")
+    hottest_c, engines = _number(document, "hottest_c"), _typed(document, "engines", dict)
     return GuardStatus(
         host=_typed(document, "host", str) or "",
         state=state,
@@ -121,7 +135,17 @@ def read_status(content: bytes) -> GuardStatus:
         stopped_engines=_texts(document, "stopped_engines"),
         run_id=_typed(document, "run_id", str) or "",
         group=_group(_typed(document, "group", dict)),
+        engines=engines and {spec: _typed(engines, spec, str) or "" for spec in engines},
+        ceiling_c=_number(document, "ceiling_c"),
+        power_off=_power_off(_typed(document, "power_off", dict)),
     )
+
+
+def _power_off(entry: Any) -> LastPowerOff | None:
+    if entry is None or (time_s := _number(entry, "time_s")) is None:
+        return None
+    points_to_heat = _typed(entry, "points_to_heat", bool) or False
+    return LastPowerOff(time_s, points_to_heat, _typed(entry, "reason", str) or "")
 
 
 def _group(entry: Any) -> GroupStatus | None:

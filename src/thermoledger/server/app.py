@@ -23,6 +23,7 @@ from thermoledger.server.features import FEATURES
 from thermoledger.server.responses import json_response
 from thermoledger.server.settings import ServeSettings
 from thermoledger.server.state.fleet import Fleet
+from thermoledger.server.state.guards import Guards
 from thermoledger.server.state.incidents import Incidents
 from thermoledger.server.state.upkeep import save_if_possible
 from thermoledger.sources.base import Source
@@ -51,7 +52,8 @@ def new_context(
         recorder = Recorder(ledger)
     sampler = Sampler(sources, recorder, settings)
     fleet = Fleet(ledger, recorder, state_dir)
-    return Context(file, settings, ledger, recorder, sampler, fleet, Incidents(ledger, fleet))
+    incidents, guards = Incidents(ledger, fleet), Guards(file, settings, sources)
+    return Context(file, settings, ledger, recorder, sampler, fleet, incidents, guards)
 
 
 def new_app(context: Context, tokens: Tokens) -> FastAPI:

@@ -11,6 +11,7 @@ from thermoledger.server.collection.sampling import Sampler
 from thermoledger.server.jobs import Jobs
 from thermoledger.server.settings import ServeSettings
 from thermoledger.server.state.fleet import Fleet
+from thermoledger.server.state.guards import Guards
 from thermoledger.server.state.incidents import Incidents
 
 
@@ -23,6 +24,7 @@ class Context:
     sampler: Sampler
     fleet: Fleet
     incidents: Incidents
+    guards: Guards
     jobs: Jobs = field(default_factory=Jobs)
     # Each is called for every GET /metrics, and gives the text of some families.
     metrics: list[Callable[[], Iterable[str]]] = field(default_factory=list)

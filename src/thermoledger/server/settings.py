@@ -10,6 +10,7 @@ MAX_INTERVAL_S = 3600
 class ServeSettings(Section, frozen=True):
     listen: str = "127.0.0.1:9470"
     sources: list[str] | None = None
+    guards: tuple[str, ...] = ()
     interval_s: float = 5.0
     local_interval_s: float = 0.1
     tls_cert: str | None = None

@@ -1,6 +1,7 @@
 """A guard's readings, from this host or another."""
 
-from dataclasses import replace
+import time
+from dataclasses import dataclass, replace
 
 from thermoledger.model import channels
 from thermoledger.model.readings import Reading
@@ -20,12 +21,22 @@ from thermoledger.sources.settings import SourcesSettings
 from thermoledger.sources.validation import valid_values
 
 
+@dataclass(frozen=True, slots=True)
+class Heard:
+    """A guard's last good answer, and why there has been none since."""
+
+    status: GuardStatus | None = None
+    time_s: float = 0.0
+    trouble: str | None = None
+
+
 class GuardSource:
     local = False
 
     def __init__(self, url: str, settings: SourcesSettings | None = None) -> None:
         self.name = f"guard:{redact(url)}"
         self.problems: list[SourceError] = []
+        self.heard = Heard()
         self._remote = Remote(status_url(url), settings or SourcesSettings())
 
     def read(self, now_s: float) -> list[Reading]:
@@ -49,6 +60,15 @@ class GuardSource:
 
     def status(self, query: str = "") -> GuardStatus:
         """Returns a fresh answer, or raises SourceError."""
+        try:
+            status = self._ask(query)
+        except SourceError as error:
+            self.heard = replace(self.heard, trouble=error.reason)
+            raise
+        self.heard = Heard(status, time.time())
+        return status
+
+    def _ask(self, query: str) -> GuardStatus:
         access = self._remote.access()
         if not (access.token or access.username):
             access = replace(access, token=any_token())

@@ -222,6 +222,9 @@ def _unit_texts(
         shared += given_flags(args)
     else:  # Not the heartbeat: the server's calls would hide the guard's silence.
         shared += [f"--notify={url}" for url in args.notify or ()]
+    if not (args.only or file.has("serve")):
+        address = parse_listen(settings.listen or GUARD_ADDRESS, has_token=True)
+        shared.append(f"--guard=http://{address}")
     if args.only != "guard":
         # The server needs no privilege. As the user behind sudo, it keeps its ledger where that
         # user's `thermoledger status` looks.

@@ -39,6 +39,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="S",
         help="seconds between readings (default: 5; NVML and sysfs are read every 0.1 s)",
     )
+    parser.add_argument(
+        "--guard", action="append", metavar="URL", help="show this guard's state on the dashboard"
+    )
     parser.add_argument("--listen", metavar="HOST:PORT", help="default: 127.0.0.1:9470")
     parser.add_argument(
         "--notify", action="append", metavar="URL", help="send notices to this Apprise address"
@@ -55,6 +58,7 @@ def run(args: argparse.Namespace) -> int:
         ServeSettings,
         listen=args.listen,
         sources=args.source,
+        guards=args.guard,
         interval_s=args.interval,
         notify=args.notify,
         heartbeat=args.heartbeat,

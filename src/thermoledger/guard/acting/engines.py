@@ -52,6 +52,18 @@ class EngineDriver:
     def is_overdue(self) -> bool:
         return self.goal is Goal.RUNNING and bool(self.owed) and self.failures >= REPORTED_FAILURES
 
+    @property
+    def state(self) -> str:
+        """What the guard has made of it. An engine that it leaves alone is not looked at."""
+        owed = self.owed
+        if self.failures and self.goal is Goal.STOPPED:
+            return "stop_failed"
+        if owed is None:
+            return "left_alone"
+        if self.failures and self.goal is Goal.RUNNING:
+            return "start_failed"
+        return "stopping" if owed.stopped_s is None else "stopped"
+
     def reconcile(self, *, leaving: bool = False) -> None:
         """Looks at the engine, gives at most one stop and one start, and records what it sees."""
         goal, given = self.goal, set[Move]()
@@ -178,6 +190,9 @@ class Engines:
 
     def stopped(self) -> tuple[str, ...]:
         return tuple(driver.spec for driver in self._drivers if driver.owed)
+
+    def states(self) -> dict[str, str]:
+        return {driver.spec: driver.state for driver in self._drivers}
 
     def overdue(self) -> list[str]:
         return [f"start {driver.engine.title}" for driver in self._drivers if driver.is_overdue]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from thermoledger.control.guard.ladder import Band, Sensor, State
 from thermoledger.control.guard.sensors import Sample
 from thermoledger.model import channels
-from thermoledger.net.guard_status import GroupStatus, GuardReading, GuardStatus
+from thermoledger.net.guard_status import GroupStatus, GuardReading, GuardStatus, LastPowerOff
 
 STATES: tuple[State, ...] = ("normal", "warning", "critical", "blind")
 METRIC_PREFIX = "thermoledger_guard_"
@@ -35,6 +35,9 @@ class Snapshot:
     run_id: str
     group: GroupStatus
     peers_answering: dict[str, bool]
+    engines: dict[str, str]
+    ceiling_c: float | None
+    power_off: LastPowerOff | None
 
 
 def as_status(snapshot: Snapshot, now_s: float) -> GuardStatus:
@@ -53,6 +56,9 @@ def as_status(snapshot: Snapshot, now_s: float) -> GuardStatus:
         stopped_engines=snapshot.stopped_engines,
         run_id=snapshot.run_id,
         group=snapshot.group,
+        engines=snapshot.engines,
+        ceiling_c=snapshot.ceiling_c,
+        power_off=snapshot.power_off,
         readings=tuple(
             GuardReading(
                 sample.reading.device,

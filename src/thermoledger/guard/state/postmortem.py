@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from itertools import chain, pairwise
 from pathlib import Path
 
+import msgspec
+
 from thermoledger.control.guard.ladder import Step
 from thermoledger.control.guard.sensors import SensorWatch
 from thermoledger.control.guard.shutdown_cause import PowerOff, clock_time, likely_cause
@@ -14,6 +16,7 @@ from thermoledger.guard.settings import GuardSettings
 from thermoledger.guard.state.journal import boot_id
 from thermoledger.model import channels
 from thermoledger.model.settings import SettingsFile
+from thermoledger.net.guard_status import LastPowerOff
 from thermoledger.sources.files import black_box
 from thermoledger.sources.files.black_box import Entry, Header, Row
 
@@ -21,6 +24,7 @@ FINAL_S = 300.0
 DECISIVE_S = 60.0
 LINE_S = 30.0
 HANDOVER_FILE = Path("guard", "handover")
+POWER_OFF_FILE = Path("guard", "power-off.json")
 
 # Heading, channel family, and how a line sums up its readings.
 _COLUMNS = (
@@ -75,7 +79,7 @@ def _was_handed_over(state_dir: Path, run_id: str) -> bool:
 
 
 def examine(state_dir: Path, settings: GuardSettings) -> PostMortem | None:
-    """None if the last run ended cleanly, or if there was none."""
+    """None if the last run ended cleanly, or if there was none. It notes a power-off."""
     newest = black_box.segments(state_dir / black_box.FOLDER)[-2:]
     last_run = deque(_runs(black_box.read_entries(newest)), maxlen=1)
     if not last_run or last_run[0].is_clean:
@@ -87,8 +91,20 @@ def examine(state_dir: Path, settings: GuardSettings) -> PostMortem | None:
     what = "the machine went down" if rebooted else "the guard died, but the machine stayed up"
     verdict, numbers = _cause(run, settings)
     reason = f"Unclean shutdown at {clock_time(run.last.time_s)}: {what}. {verdict}"
+    if rebooted:
+        power_off = LastPowerOff(run.last.time_s, bool(numbers.get("points_to_heat")), verdict)
+        with contextlib.suppress(OSError):
+            (state_dir / POWER_OFF_FILE).write_bytes(msgspec.json.encode(power_off))
     numbers |= {"last_reading_s": run.last.time_s, "rebooted": float(rebooted)}
     return PostMortem(Step("unclean_shutdown", reason, numbers=numbers), _table(run.moments()))
+
+
+def last_power_off(state_dir: Path) -> LastPowerOff | None:
+    """The latest that `examine` has found, however many runs ago."""
+    try:
+        return msgspec.json.decode((state_dir / POWER_OFF_FILE).read_bytes(), type=LastPowerOff)
+    except (OSError, ValueError, RecursionError):
+        return None
 
 
 def power_offs_in_report(inputs: Iterable[str], file: SettingsFile) -> list[PowerOff] | None:
