@@ -109,7 +109,7 @@ def test_a_decision_holds_in_commands_alerts_and_the_page(month, state, page):
         assert server.post("/api/v1/incidents/nothing/ack").status_code == 404
         assert server.post(f"{route}/reopen").json()["state"] == "open"
         page.goto(str(server.base_url))
-        entry = page.locator(".incident").filter(has_text=f"{loop}: zone drift")
+        entry = page.get_by_role("group", name=loop).locator(".incident", has_text="Zone drift")
         entry.get_by_role("button", name="Acknowledge").click()
         page.get_by_label("Note").fill("ticket 7")
         page.keyboard.press("Enter")

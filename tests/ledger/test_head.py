@@ -11,8 +11,12 @@ import pytest
 
 from tests.support.components import real_data
 from tests.support.exporter import dcgm_labels, serving
+from tests.support.figures import finding
 from tests.support.series import wandering
 from thermoledger import api
+from thermoledger.control.triage import LEVELS, Signs, level_of, stacked_signs, worst_first
+from thermoledger.diagnosis.fleet import DeviceDiagnosis
+from thermoledger.diagnosis.kinds import KINDS
 from thermoledger.ledger.head.checkpoint_file import CHECKPOINT_FILE
 from thermoledger.ledger.head.head import Head
 from thermoledger.ledger.ledger import open_ledger
@@ -21,10 +25,11 @@ from thermoledger.ledger.recording.recorder import Recorder
 from thermoledger.ledger.settings import LedgerSettings
 from thermoledger.live import window
 from thermoledger.live.totals import COUNTED
-from thermoledger.model.devices import gpu_device, host_device
+from thermoledger.model.devices import Limits, gpu_device, host_device
 from thermoledger.model.readings import Reading
 from thermoledger.model.series import Series, Track
 from thermoledger.model.settings import SettingsFile
+from thermoledger.model.topology import Position
 from thermoledger.sources.registry import open_sources
 
 START_S = 1_790_002_500.0  # five minutes before an hour ends
@@ -128,6 +133,17 @@ def assert_equal_to_offline(server, *, counted=False):
         assert ours.now == theirs.now
         assert ours.present.first_seen_s == theirs.present.first_seen_s
         assert ours.present.last_seen_s == theirs.present.last_seen_s
+    assert_triage_agrees(server)
+
+
+def assert_triage_agrees(server):
+    records, fleet = server.head.all_figures(server.now_s), server.head.triage(server.now_s)
+    rows = [fleet.columns.rows[each.device.id] for each in records]
+    for name, ours, theirs in zip(Signs._fields, fleet.signs, stacked_signs(records), strict=True):
+        np.testing.assert_array_equal(ours[rows], theirs, name)
+    assert [LEVELS[rank] for rank in fleet.levels[rows]] == list(map(level_of, records))
+    assert fleet.ids(fleet.worst_first) == [each.device.id for each in worst_first(records)]
+    return set(map(level_of, records))
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -168,6 +184,40 @@ def test_it_equals_the_offline_query_through_imports_restarts_and_new_thresholds
     server = Server(tmp_path, server.now_s, **settings)
     server.step(server.now_s)
     assert_equal_to_offline(server, counted=True)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_columns_and_records_give_the_same_verdicts_and_order(tmp_path, seed):
+    """GPUs join, heat up, throttle, fall silent, lose their source and are retired."""
+    random, levels = np.random.default_rng(seed), set()
+    server = Server(tmp_path, START_S, window_hours=0.1, thresholds={"die": 70.0})
+    limits = [Limits(), Limits(max_operating_c=83), Limits(slowdown_c=95, memory_max_c=90)]
+    devices = [gpu_device(host=f"n{n}", index=0, limits=limits[n % 3]) for n in range(20)]
+    devices += [host_device(f"n{n}") for n in range(4)]
+    from_s, for_s = START_S + random.uniform(0, 500, 24), random.uniform(5, 900, 24)
+    usual_c = random.uniform(50, 92, 24)
+    while server.now_s < START_S + 1200:
+        server.now_s += 20
+        for row in np.flatnonzero((from_s < server.now_s) & (server.now_s < from_s + for_s)):
+            heat_c = round(usual_c[row] + random.normal(0, 3))
+            values = {"die": heat_c, "memory": heat_c + 6, "thermal_throttle": float(heat_c > 90)}
+            if row >= 20:
+                values = {"board": heat_c + 8, "board/cpu": heat_c + 8, "inlet": 25.0}
+            server.read(devices[row], server.now_s, **values if row else {"power_w": 90.0})
+        server.recorder.flush()
+        server.head.lost_since_s = {d.id: server.now_s for d in devices if random.random() < 0.1}
+        server.head.diagnosis = {
+            device.id: DeviceDiagnosis(
+                position=Position(),
+                findings=[finding(random.choice(KINDS))] if random.random() < 0.2 else [],
+                retired=random.random() < 0.2,
+            )
+            for device in devices[:17]
+        }
+        levels |= assert_triage_agrees(server)  # before the window has heard of the newcomers
+        server.step(server.now_s)
+        levels |= assert_triage_agrees(server)
+    assert levels == set(LEVELS)
 
 
 def hot_server(state_dir):

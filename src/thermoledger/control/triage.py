@@ -1,16 +1,22 @@
 """How each device and host stands, and in what order they come. Every view shows this answer.
 
-A level and a sort key are cheap. The sentence is not, so build it only for the rows shown.
+The rules read `Signs`, which hold either one device's values or a column for a whole fleet.
+Levels and the order are cheap. The sentence is not, so build it only for the rows shown.
 """
 
-from collections.abc import Iterable, Mapping
-from typing import Literal, NamedTuple, get_args
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, get_args
 
 import msgspec
+import numpy as np
 
 from thermoledger.control.figures import DeviceFigures
+from thermoledger.diagnosis.findings import Finding
 from thermoledger.diagnosis.kinds import KINDS
 from thermoledger.history.figures import PeriodFigures
+from thermoledger.live.table import Array, Rows
 from thermoledger.model import channels
 from thermoledger.model.devices import Limits
 from thermoledger.model.sensors import (
@@ -20,22 +26,39 @@ from thermoledger.model.sensors import (
     main_sensor,
     stated_limit_c,
 )
-from thermoledger.model.words import duration
+from thermoledger.model.words import duration, name_ranks
 
 Level = Literal["critical", "attention", "unknown", "warm", "ok"]
 LEVELS: tuple[Level, ...] = get_args(Level)  # worst first
 # Some cards run at the default limit by design, so that alone wakes nobody.
 ALARM_PAST_DEFAULT_K = 5.0
 
-SortKey = tuple[int, float, int, float, int, float, float, float, str]
-
-_LEVEL_RANKS = {level: rank for rank, level in enumerate(LEVELS)}
+_FLAGS = ("is_live", "throttling", "lost_hot", "assessed", "retired", "ran_hot")
 _KIND_RANKS = {kind: rank for rank, kind in enumerate(KINDS)}
 
 
 class Verdict(msgspec.Struct, frozen=True, gc=False):
     level: Level
     reason: str
+
+
+class Signs(NamedTuple):
+    """All that a level and the order depend on. Unknown is NaN in a column."""
+
+    is_live: Any  # it has a present, which a log has not
+    past_limit_k: Any  # of the sensor that is nearest to its limit, or furthest past it
+    throttling: Any
+    lost_hot: Any
+    pressing: Any  # see `pressing_rank`
+    assessed: Any
+    retired: Any
+    ran_hot: Any  # above a threshold or throttled, now or within the window
+    # These are of the period that is shown, and of its main sensor.
+    throttled_s: Any
+    debt_minutes: Any
+    wear_hours: Any
+    covered_s: Any
+    peak_c: Any
 
 
 class _Nearest(NamedTuple):
@@ -47,12 +70,11 @@ class _Nearest(NamedTuple):
 
 
 def level_of(figures: DeviceFigures) -> Level:
-    return _level(figures, _nearest(_judged_c(figures), figures.device.limits))
+    return LEVELS[(*_level_tests(signs_of(figures)), True).index(True)]
 
 
 def verdict_of(figures: DeviceFigures) -> Verdict:
-    nearest = _nearest(_judged_c(figures), figures.device.limits)
-    level = _level(figures, nearest)
+    level, nearest = level_of(figures), _nearest(_judged_c(figures), figures.device.limits)
     if level == "critical":
         return Verdict(level, _why_critical(figures, nearest))
     if level == "attention":
@@ -62,28 +84,96 @@ def verdict_of(figures: DeviceFigures) -> Verdict:
     return Verdict(level, _heat_words(figures))
 
 
-def sort_key(figures: DeviceFigures) -> SortKey:
+def worst_first(devices: Iterable[DeviceFigures]) -> list[DeviceFigures]:
+    every = list(devices)
+    order = worst_rows(stacked_signs(every), np.array(name_ranks([f.device for f in every])))
+    return [every[row] for row in order.tolist()]
+
+
+def level_counts(devices: Sequence[DeviceFigures]) -> Counter[Level]:
+    """Of those that an overview lists."""
+    signs = stacked_signs(devices)
+    is_gpu = np.array([each.device.kind == "gpu" for each in devices], np.bool_)
+    return Counter(LEVELS[rank] for rank in level_ranks(signs)[are_listed(signs, is_gpu)])
+
+
+def level_ranks(fleet: Signs) -> Rows:
+    """Each device's level, as its place in `LEVELS`."""
+    return np.select(_level_tests(fleet), range(len(LEVELS) - 1), len(LEVELS) - 1)
+
+
+def worst_rows(fleet: Signs, tie_ranks: Array) -> Rows:
     """By level; then by heat past the limit now, finding, throttling, debt, wear rate and peak."""
-    nearest = _nearest(_judged_c(figures), figures.device.limits)
-    level = _level(figures, nearest)
-    period, findings = figures.shown_period, figures.findings
-    main = period.main
-    pressing = _KIND_RANKS[findings[0].kind] if findings else len(KINDS)
+    levels = level_ranks(fleet)
+    keys = (
+        np.where(fleet.retired & fleet.is_live, len(LEVELS), levels),
+        -np.fmax(fleet.past_limit_k, 0.0) * fleet.is_live,
+        fleet.pressing * (levels == LEVELS.index("attention")),
+        -(np.nan_to_num(fleet.throttled_s) // 60),
+        fleet.pressing,
+        -np.nan_to_num(fleet.debt_minutes, nan=1e-9),  # unknown before none
+        -np.nan_to_num(fleet.wear_hours) / np.where(fleet.covered_s > 0, fleet.covered_s, 1.0),
+        -np.nan_to_num(fleet.peak_c),
+        tie_ranks,
+    )
+    return np.lexsort(keys[::-1])
+
+
+def are_listed(fleet: Signs, is_gpu: Array) -> Array:
+    """What an overview counts: the GPUs in service, and the hosts that are hot."""
+    if not is_gpu.any():
+        return np.ones(len(is_gpu), np.bool_)
+    is_calm = np.isin(level_ranks(fleet), (LEVELS.index("unknown"), LEVELS.index("ok")))
+    return np.where(is_gpu, ~fleet.retired, ~is_calm)
+
+
+def _level_tests(signs: Signs) -> tuple[Any, ...]:
+    """For each level but the last, whether it holds. The first that does is the device's."""
+    has_no_temperature = signs.past_limit_k != signs.past_limit_k
     return (
-        len(LEVELS) if figures.retired and figures.present else _LEVEL_RANKS[level],
-        -max(nearest.past_limit_k, 0.0) if nearest and figures.present else 0.0,
-        pressing if level == "attention" else 0,
-        -((period.thermal_throttle_s or 0.0) // 60),
-        pressing,
-        -1e-9 if period.debt_minutes is None else -period.debt_minutes,  # unknown before none
-        -(main.wear_hours or 0.0) / (period.covered_s or 1.0) if main else 0.0,
-        -main.peak_c if main else 0.0,
-        figures.device.id,
+        signs.throttling | (signs.past_limit_k >= 0) | signs.lost_hot,
+        signs.pressing < len(KINDS),
+        has_no_temperature | (signs.assessed ^ True),
+        signs.ran_hot,
     )
 
 
-def worst_first(devices: Iterable[DeviceFigures]) -> list[DeviceFigures]:
-    return sorted(devices, key=sort_key)
+def pressing_rank(findings: Sequence[Finding]) -> int:
+    """The first finding's place in `KINDS`, or one past the end if there is none."""
+    return _KIND_RANKS[findings[0].kind] if findings else len(KINDS)
+
+
+def signs_of(figures: DeviceFigures) -> Signs:
+    """`control/fleet_triage.py` gathers the same from columns, and a test holds the two equal."""
+    nearest = _nearest(_judged_c(figures), figures.device.limits)
+    window, shown = figures.period, figures.shown_period
+    main = shown.main
+    return Signs(
+        is_live=figures.present is not None,
+        past_limit_k=nearest.past_limit_k if nearest else math.nan,
+        throttling=_is_throttling(figures),
+        lost_hot=nearest is None and _lost_hot(figures) is not None,
+        pressing=pressing_rank(figures.findings),
+        assessed=figures.assessed,
+        retired=figures.retired,
+        ran_hot=bool(
+            window.debt_minutes
+            or window.thermal_throttle_s
+            or _above_threshold_now(figures)
+            or any(sensor.peak_c > sensor.threshold_c for sensor in window.sensors.values())
+        ),
+        throttled_s=shown.thermal_throttle_s,
+        debt_minutes=shown.debt_minutes,
+        wear_hours=main.wear_hours if main else None,
+        covered_s=shown.covered_s,
+        peak_c=main.peak_c if main else None,
+    )
+
+
+def stacked_signs(devices: Sequence[DeviceFigures]) -> Signs:
+    rows = np.array([signs_of(each) for each in devices], float).reshape(-1, len(Signs._fields))
+    columns = dict(zip(Signs._fields, rows.T, strict=True))
+    return Signs(**columns | {name: columns[name] > 0 for name in _FLAGS})
 
 
 def is_alarming(figures: DeviceFigures) -> bool:
@@ -128,22 +218,6 @@ def _nearest(values: Mapping[str, float], limits: Limits) -> _Nearest | None:
             if worst is None or past_k > worst_k:
                 worst_k, worst = past_k, name
     return None if worst is None else _Nearest(worst_k, worst, values[worst])
-
-
-def _level(figures: DeviceFigures, nearest: _Nearest | None) -> Level:
-    if _is_throttling(figures) or (nearest.past_limit_k >= 0 if nearest else _lost_hot(figures)):
-        return "critical"
-    if figures.findings:
-        return "attention"
-    if nearest is None or not figures.assessed:
-        return "unknown"
-    period = figures.period
-    if period.debt_minutes or period.thermal_throttle_s or _above_threshold_now(figures):
-        return "warm"
-    for sensor in period.sensors.values():
-        if sensor.peak_c > sensor.threshold_c:
-            return "warm"
-    return "ok"
 
 
 def _is_throttling(figures: DeviceFigures) -> bool:

@@ -113,6 +113,12 @@ class Latest:
             found[channel] = table.spread(np.where(holds, values, np.nan), len(self.devices))
         return found
 
+    def last_values(self, channel: str) -> Array:
+        """Each device's last value, whether or not it still holds."""
+        if (table := self.channels.get(channel)) is None:
+            return np.full(len(self.devices), np.nan)
+        return table.spread(table["latest"][:, 2], len(self.devices))
+
     def table_of(self, channel: str) -> Table:
         """Its column `latest` has the time of the value, the time until which it holds, and it."""
         if channel not in self.channels:

@@ -8,7 +8,7 @@ from thermoledger.model.host_sensors import CPU_OVERSHOOT_K
 
 # The sensors that can stand for a chip's own heat, best first.
 CHIP_SENSORS = (channels.DIE, channels.HOTSPOT, channels.BOARD)
-_MAIN_SENSORS = tuple(dict.fromkeys((*CHIP_SENSORS, *channels.TEMPERATURES)))
+MAIN_SENSORS = tuple(dict.fromkeys((*CHIP_SENSORS, *channels.TEMPERATURES)))
 # For a sensor whose device states no limit.
 DEFAULT_LIMITS_C = {
     name: 87.0 if name == channels.DIE else threshold_c + 10.0
@@ -22,7 +22,7 @@ _LOWEST_LIMIT_C, _HIGHEST_LIMIT_C = 60.0, 125.0
 
 def main_sensor(names: Container[str]) -> str | None:
     """The die where there is one. A host's inlet says least about its own heat."""
-    for name in _MAIN_SENSORS:
+    for name in MAIN_SENSORS:
         if name in names:
             return name
     return None

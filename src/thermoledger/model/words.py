@@ -1,5 +1,7 @@
 """Devices and durations as people read them."""
 
+import re
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from thermoledger.model.devices import Device
@@ -20,6 +22,19 @@ def device_label(device: Device) -> str:
 
 def slot_name(host: str, index: int) -> str:
     return f"{host}/gpu{index}"
+
+
+def natural(name: str | None) -> str:
+    """A sort key by which node-2 comes before node-10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name or "")
+
+
+def name_ranks(devices: Sequence[Device]) -> list[int]:
+    """Each device's place when they are sorted by host and slot."""
+    hosts = {host: natural(host) for host in {device.host for device in devices}}
+    keys = [(hosts[d.host], d.host or "", d.kind, d.index or 0, d.id) for d in devices]
+    order = sorted(range(len(keys)), key=keys.__getitem__)
+    return sorted(range(len(keys)), key=order.__getitem__)
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,99 +1,94 @@
-"""Devices as the rows and cells of a page, and the ways to search and sort them."""
+"""Devices as the rows and cells of a page, and the ways to sort them."""
 
-from collections.abc import Callable, Sequence
+import math
 from typing import Any, Literal
+
+import numpy as np
 
 from thermoledger.control import triage
 from thermoledger.control.figures import DeviceFigures, Present
+from thermoledger.control.fleet_triage import FleetTriage
+from thermoledger.diagnosis.fleet import DeviceDiagnosis
+from thermoledger.live.table import Array, Rows
 from thermoledger.model.sensors import main_sensor
 from thermoledger.model.words import device_label
 
 Order = Literal["attention", "now", "debt", "wear", "name"]
 
 
-def listed(devices: Sequence[DeviceFigures]) -> list[DeviceFigures]:
-    """What an overview counts: the GPUs in service, and the hosts that are hot."""
-    if not any(each.device.kind == "gpu" for each in devices):
-        return list(devices)
-    return [
-        each
-        for each in devices
-        if (
-            not each.retired
-            if each.device.kind == "gpu"
-            else triage.level_of(each) not in ("ok", "unknown")
-        )
-    ]
+def ordered(fleet: FleetTriage, order: Order) -> Rows:
+    """An unknown value comes last."""
+    if order == "attention":
+        return fleet.worst_first
+    name_ranks, signs = fleet.described.name_ranks, fleet.signs
+    most = {"now": fleet.now_c, "debt": signs.debt_minutes, "wear": signs.wear_hours}
+    return np.lexsort((name_ranks, -most[order])) if order in most else name_ranks.argsort()
 
 
-def sort_key(order: Order) -> Callable[[DeviceFigures], Any]:
-    keys: dict[Order, Callable[[DeviceFigures], Any]] = {
-        "attention": triage.sort_key,
-        "now": lambda figures: _descending(_now_c(figures)),
-        "debt": lambda figures: _descending(figures.shown_period.debt_minutes),
-        "wear": lambda figures: _descending(_wear_hours(figures)),
-        "name": lambda f: (f.device.host or "", f.device.index or 0, f.device.id),
-    }
-    return keys[order]
+def cell(fleet: FleetTriage, row: int) -> dict[str, Any]:
+    """Enough to draw a device in its rack."""
+    device, diagnosis = fleet.columns.devices[row], fleet.described.diagnoses[row]
 
+    def known(column: Array) -> float | None:
+        return None if math.isnan(value := float(column[row])) else value
 
-def matches(figures: DeviceFigures, words: list[str]) -> bool:
-    """Whether each of these case-folded words is in its names, its place or its findings."""
-    device, position = figures.device, figures.position
-    parts = [device_label(device), device.id, device.name]
-    parts += [position.rack, position.zone, position.loop]
-    parts += [f"{found.kind} {found.reason}" for found in figures.findings]
-    text = " ".join(filter(None, parts)).casefold()
-    return all(word in text for word in words)
-
-
-def brief(figures: DeviceFigures) -> dict[str, Any]:
-    """Enough to draw a device as one cell."""
-    period, diagnosis = figures.shown_period, figures.diagnosis
     return {
-        "id": figures.device.id,
-        "label": device_label(figures.device),
-        "index": figures.device.index,
-        "level": triage.level_of(figures),
-        "now_c": _now_c(figures),
-        "debt_minutes": period.debt_minutes,
-        "wear_hours": _wear_hours(figures),
-        "offset_k": diagnosis.peers.offset_k if diagnosis and diagnosis.peers else None,
-        "whole_history": period is not figures.period,
+        "id": device.id,
+        "label": device_label(device),
+        "index": device.index,
+        "level": triage.LEVELS[fleet.levels[row]],
+        "now_c": known(fleet.now_c),
+        "last_seen_s": known(fleet.columns.last_seen_s),
+        "source_lost": bool(fleet.source_lost[row]),
+        "debt_minutes": known(fleet.signs.debt_minutes),
+        "wear_hours": known(fleet.signs.wear_hours),
+        "whole_history": bool(fleet.shows_lifetime[row]),
+        **_diagnosed(diagnosis),
     }
 
 
 def row(figures: DeviceFigures) -> dict[str, Any]:
-    period, findings = figures.shown_period, figures.findings
-    present, main = figures.present or Present(), period.main
+    device, period, findings = figures.device, figures.shown_period, figures.findings
+    present, main, verdict = figures.present or Present(), period.main, triage.verdict_of(figures)
     indebted = period.sensors.get(triage.most_indebted_sensor(period) or "")
-    return brief(figures) | {
-        "kind": figures.device.kind,
-        "host": figures.device.host,
-        "name": figures.device.name,
+    now_c = figures.now.get(main_sensor(figures.now) or "")
+    return {
+        "id": device.id,
+        "label": device_label(device),
+        "kind": device.kind,
+        "host": device.host,
+        "name": device.name,
         "position": figures.position,
+        "level": verdict.level,
+        "reason": verdict.reason,
         "silent": triage.is_silent(figures),
+        "retired": figures.retired,
+        "now_c": now_c,
         "age_s": present.age_s,
         "last_seen_s": present.last_seen_s,
         "first_seen_s": present.first_seen_s,
+        "whole_history": period is not figures.period,
         "sensor": main_sensor(period.sensors),
-        "peak_c": max(main.peak_c, _now_c(figures) or main.peak_c) if main else None,
+        "peak_c": max(main.peak_c, now_c or main.peak_c) if main else None,
         "threshold_c": main.threshold_c if main else None,
+        "debt_minutes": period.debt_minutes,
         "debt_threshold_c": indebted.threshold_c if indebted else None,
-        "kinds": list(dict.fromkeys(finding.kind for finding in findings)),
-        "reason": triage.verdict_of(figures).reason,
+        "wear_hours": main.wear_hours if main else None,
         "next_step": findings[0].next_step if findings else None,
+        **_diagnosed(figures.diagnosis),
     }
 
 
-def _descending(value: float | None) -> tuple[bool, float]:
-    return value is None, -(value or 0.0)
-
-
-def _now_c(figures: DeviceFigures) -> float | None:
-    return figures.now.get(main_sensor(figures.now) or "")
-
-
-def _wear_hours(figures: DeviceFigures) -> float | None:
-    main = figures.shown_period.main
-    return main.wear_hours if main else None
+def _diagnosed(diagnosis: DeviceDiagnosis | None) -> dict[str, Any]:
+    """A GPU is compared within its host first, so a hot host needs a figure of its own."""
+    findings, peers = (diagnosis.findings, diagnosis.peers) if diagnosis else ([], None)
+    offsets = None
+    if peers:
+        host_k = peers.position_offset_k
+        is_hot_host = any((each.kind, each.cause) == ("hot_peer", "host") for each in findings)
+        offsets = {"own_k": peers.offset_k, "scope": peers.scope, "fleet_k": peers.offset_k}
+        if host_k is not None and peers.scope == "host":
+            offsets |= {"host_k": host_k, "fleet_k": round(peers.offset_k + host_k, 1)}
+        elif is_hot_host:
+            offsets |= {"host_k": host_k, "fleet_k": host_k}
+    return {"kinds": list(dict.fromkeys(each.kind for each in findings)), "offsets": offsets}

@@ -2,7 +2,6 @@
 
 import contextlib
 import time
-from collections import Counter
 from collections.abc import Callable
 from datetime import datetime
 from typing import Any
@@ -92,7 +91,7 @@ def frame(ledger: Ledger, setup: Setup, now_s: float, width: int, height: int) -
         if row["level"] != "ok"
     ]
     room = max(1, height - _FRAME_LINES - sum(len(each) // width + 1 for each in remarks))
-    levels = Counter(map(triage.level_of, attention.listed(ranked)))
+    levels = triage.level_counts(ranked)
     counts = [f"{levels['critical'] + levels['attention']} of {levels.total()} need attention"]
     counts += [f"{levels[level]} {level}" for level in ("critical", "unknown") if levels[level]]
     heading = Text.assemble((", ".join(counts), "bold"), (f"  {clock}  Ctrl-C quits", "dim"))

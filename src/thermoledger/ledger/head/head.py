@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from thermoledger.control.figures import DeviceFigures, Present
+from thermoledger.control.fleet_triage import Described, FleetTriage, Moment, fleet_triage
 from thermoledger.diagnosis.fleet import DeviceDiagnosis
 from thermoledger.history.figures import PeriodFigures, lone_reading_figures, period_figures
 from thermoledger.history.periods import Period
@@ -60,6 +61,7 @@ class Head:
         self._figures = figure_columns(self._window)
         self._forgotten: frozenset[int] = frozenset()
         self._stored_count = 0  # the first rows: devices that the ledger had at the start
+        self._described = Described([], self.diagnosis)
 
     @property
     def devices(self) -> list[Device]:
@@ -151,20 +153,21 @@ class Head:
             checkpoint_file.save(self._state_dir, checkpoint)
 
     def columns(self, now_s: float) -> FleetColumns:
-        window = self._figures.window.figures
         with self._arriving:
-            latest, count = self._latest, len(self._latest.devices)
-            last_ms = latest.seen["last_ms"]
-            return FleetColumns(
-                at_s=now_s,
-                devices=latest.devices,
-                rows=latest.rows,
-                last_seen_s=np.where(last_ms > -np.inf, last_ms / 1000, np.nan),
-                resolution_s=grown(window["resolution_s"], count, np.nan)[:count],
-                debt_minutes=grown(window["debt_minutes"], count, np.nan)[:count],
-                now=latest.holding(now_s, self._lost()),
-                forgotten=self._forgotten,
-            )
+            return self._columns(now_s, self._lost())
+
+    def triage(self, now_s: float) -> FleetTriage:
+        """Every device's level and their order, with no record built for any of them."""
+        figures, diagnosis, described = self._figures, self.diagnosis, self._described
+        with self._arriving:
+            lost = self._lost()
+            fleet = self._columns(now_s, lost)
+            last_c = {name: self._latest.last_values(name) for name in channels.TEMPERATURES}
+        if described.devices is not fleet.devices or described.diagnosis is not diagnosis:
+            self._described = described = Described(fleet.devices, diagnosis)
+        is_new = np.arange(len(fleet.devices)) >= self._stored_count
+        moment = Moment(fleet, figures, last_c, lost, is_new)
+        return fleet_triage(described, moment, self._ledger.thresholds)
 
     def figure_columns(self) -> FigureColumns:
         """The window's and the lifetime's columns. New devices may have no row in them yet."""
@@ -212,6 +215,20 @@ class Head:
                 present.figures_at_s = times_s[row]
                 records.append(self._record(device, present, windows[row], lifetimes[row]))
         return records
+
+    def _columns(self, now_s: float, lost: Array) -> FleetColumns:
+        latest, count = self._latest, len(self._latest.devices)
+        window, last_ms = self._figures.window.figures, latest.seen["last_ms"]
+        return FleetColumns(
+            at_s=now_s,
+            devices=latest.devices,
+            rows=latest.rows,
+            last_seen_s=np.where(last_ms > -np.inf, last_ms / 1000, np.nan),
+            resolution_s=grown(window["resolution_s"], count, np.nan)[:count],
+            debt_minutes=grown(window["debt_minutes"], count, np.nan)[:count],
+            now=latest.holding(now_s, lost),
+            forgotten=self._forgotten,
+        )
 
     def _record(
         self, device: Device, present: Present, window: PeriodFigures, life: PeriodFigures | None

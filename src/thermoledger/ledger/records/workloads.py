@@ -37,10 +37,14 @@ def storing_runs(database: Database, pieces: Iterable[Series], runs: RunLog) -> 
         yield series
 
 
-def load_runs(database: Database, start_s: float, end_s: float) -> dict[str, list[Run]]:
+def load_runs(
+    database: Database, start_s: float, end_s: float, device_id: str | None = None
+) -> dict[str, list[Run]]:
     """By device id, those of every day that the period touches."""
     with database.reading() as connection:
-        days = documents.find(connection, KIND, list[Run], since_s=start_s - DAY_S, before_s=end_s)
+        days = documents.find(
+            connection, KIND, list[Run], key=device_id, since_s=start_s - DAY_S, before_s=end_s
+        )
     found: dict[str, list[Run]] = {}
     for day in days:
         found.setdefault(day.key, []).extend(day.body)

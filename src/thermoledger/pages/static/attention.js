@@ -1,14 +1,15 @@
-// The first view: which GPU needs attention, why, and what was done.
+// The first view: the incidents by node, then which GPU needs attention, why, and what was done.
 
 import { get, paced } from "./api.js";
+import { boxCards } from "./boxes.js";
 import { choose, chosen, chosenOf, chosenPage, deviceAddress, deviceLink, pager, searchBox, segments, selectBox } from "./choices.js";
-import { cooldownButton, incidentButtons } from "./dialogs.js";
+import { cooldownButton } from "./dialogs.js";
 import { fill, h } from "./dom.js";
-import { peersFigure } from "./facts.js";
-import { amount, celsius, count, level, number, place, words } from "./format.js";
+import { peersFigures } from "./facts.js";
+import { amount, celsius, count, level, number, place, shortener, words } from "./format.js";
 import { strip } from "./heat.js";
 import { latestPeriod, liveBands, usualSpan, wholeLife } from "./history.js";
-import { incidentsCard } from "./incidents.js";
+import { nodesCard } from "./nodes.js";
 import { badges, empty, figure, mark, prose, sentence } from "./parts.js";
 import { doneWords, lastRead, nowValue, periodWords, windowWords } from "./story.js";
 
@@ -23,6 +24,7 @@ const SHOWS = [
   ["warm", "Warm"],
   ["cooling", "Cooling down"],
   ["hosts", "Hosts"],
+  ["retired", "Replaced"],
 ];
 const ORDERS = [
   ["attention", "Worst first"],
@@ -34,26 +36,32 @@ const ORDERS = [
 
 export function attentionView() {
   const [heading, shows, selects, list] = [h("header.heading"), h("div"), h(".controls"), h("div")];
-  const incidents = h(".incidents");
+  const [incidents, boxes] = [h(".incidents"), boxCards()];
   const search = searchBox("Search names, racks, findings");
   const lead = leadCard();
   const tools = h(".toolbar", shows, h(".controls", search, selects));
+  const top = h(".stack.top-cards", incidents, lead.element, boxes.element);
   const paceStrips = paced();
   let peaks = {};
 
   async function refresh(state) {
     const query = { q: chosen("q"), rack: chosen("rack"), show: chosenOf("show", SHOWS), order: chosenOf("order", ORDERS) };
-    const found = await get("ui/attention", { ...query, page: chosenPage(), size: PAGE_SIZE });
+    const [found, byNode] = await Promise.all([
+      get("ui/attention", { ...query, page: chosenPage(), size: PAGE_SIZE }),
+      get("ui/incidents", { page: chosenPage("nodes") }),
+      boxes.refresh(state),
+    ]);
     const { counts, rows } = found;
     const isPlain = !query.q && !query.rack && query.show === "all" && query.order === "attention" && !found.page;
     const options = SHOWS.filter(([value]) => counts[value] || value === query.show);
     const racks = [["", "All racks"], ...found.racks.map((rack) => [rack, rack])];
     search.hidden = selects.hidden = counts.all < TOOLS_FROM && isPlain;
     fill(heading, headline(counts, found.kinds, state));
-    fill(incidents, found.incident_count > 0 && incidentsCard(found.incidents, found.incident_count, { heading: incidentLink, controls: incidentButtons }));
+    fill(incidents, nodesCard(byNode, counts.attention > 0));
     // A device that is critical now leads the page, since diagnosis takes longer to name it.
-    const [first, second] = counts.critical ? [lead.element, incidents] : [incidents, lead.element];
-    if (first.nextSibling !== second) first.after(second);
+    if (counts.critical) arrange(top, lead.element, incidents, boxes.element);
+    else if (counts.attention) arrange(top, incidents, lead.element, boxes.element);
+    else arrange(top, incidents, boxes.element, lead.element);
     fill(shows, segments("Show", options.map(([value, text]) => [value, text, h("small", number(counts[value] ?? 0))]),
       query.show, (show) => choose({ show })));
     fill(selects, racks.length > 2 && selectBox("Rack", "rack", racks), selectBox("Order", "order", ORDERS));
@@ -69,12 +77,15 @@ export function attentionView() {
       }),
     ]);
   }
-  return { title: "Attention", element: h("div", heading, incidents, lead.element, tools, list), refresh };
+  return { title: "Attention", element: h("div", heading, top, tools, list), refresh };
 }
 
-const incidentLink = ({ scope, device_ids: ids, title }) => (scope === "gpu" ? deviceLink(ids[0], title) : title);
+/** Moving an element takes its focus away, so they are moved only when the order changes. */
+function arrange(parent, ...children) {
+  if (children.some((child, place) => parent.children[place] !== child)) parent.append(...children);
+}
 
-function headline({ all, gpus, silent, critical = 0, attention = 0, unknown = 0, warm = 0 }, kinds, state) {
+function headline({ all, gpus, silent, unassessed, critical, attention, unknown, warm }, kinds, state) {
   const noun = gpus === all ? "GPU" : gpus ? "device" : "host";
   const are = (n) => `${number(n)} ${n === 1 ? "is" : "are"}`;
   const need = (n) => `${n === 1 ? "needs" : "need"} attention`;
@@ -82,6 +93,7 @@ function headline({ all, gpus, silent, critical = 0, attention = 0, unknown = 0,
   let title = `No ${noun} needs attention`;
   if (critical) title = `${ofAll(critical)} ${critical === 1 ? "is" : "are"} critical now`;
   else if (attention) title = `${ofAll(attention)} ${need(attention)}`;
+  else if (unassessed && (state.loading || unknown > silent)) title = `Still assessing ${ofAll(unassessed)}`;
   else if (silent === all) title = `No ${noun} is reporting now`;
   else if (unknown) title = `The state of ${ofAll(unknown)} is unknown`;
   const found = kinds.map(([kind, n]) => `${words(kind).toLowerCase()} on ${number(n)}`).join(", ");
@@ -90,8 +102,8 @@ function headline({ all, gpus, silent, critical = 0, attention = 0, unknown = 0,
     found && sentence(found),
     warm > 0 && `${number(warm)} ${critical || attention ? "more " : ""}ran above threshold in the ${windowWords(state)}.`,
     silent > 0 && silent < all && `${are(silent)} not reporting.`,
-    unknown > silent && "Some have not been assessed yet.",
-    all > 0 && silent === all && "This is stored history.",
+    unassessed > 0 && `${number(unassessed)} ${unassessed === 1 ? "has" : "have"} not been assessed yet, so findings may be missing.`,
+    all > 0 && silent === all && !state.loading && "This is stored history.",
     !(critical || attention || unknown || warm) && `All ${number(all)} stayed within their thresholds in the ${windowWords(state)}.`,
   ];
   return [h("h1", title), h("p.soft", notes.filter(Boolean).join(" "))];
@@ -108,7 +120,8 @@ function leadCard() {
     if (!id) return;
     if (worst) show(worst, state);
     const device = await get("ui/device", { id });
-    if (!device.row) return;
+    element.hidden = !device.row || device.row.retired;
+    if (element.hidden) return;
     if (!worst) show(device.row, state);
     const span = usualSpan(device.row, state);
     const period = span === "all" ? wholeLife(device.row, state.at_s) : latestPeriod(device.row, span, state.at_s);
@@ -128,7 +141,7 @@ function leadCard() {
       h("dl.figures",
         figure("Now", nowValue(row), row.silent ? lastRead(row) : `peak ${celsius(row.peak_c)}`),
         figure(`Above ${above}`, amount(row.debt_minutes, "min"), periodWords(row, state)),
-        !row.debt_minutes && peersFigure(row)),
+        !row.debt_minutes && peersFigures(row)[0]),
       h(".controls", h("a.button", { href: deviceAddress(row.id) }, "Open its history"), cooldownButton(row, state)),
     );
     fill(
@@ -144,23 +157,24 @@ function leadCard() {
 function deviceList(rows, peaks, state) {
   if (!rows.length) return h(".card", empty("No device matches", "Clear the search, or choose All."));
   const period = rows.some((row) => row.whole_history) ? "History" : windowWords(state).replace("l", "L");
+  const short = shortener(rows.map((row) => row.host));
   const head = ["Device", "Now", period, "Above threshold", "Why, and what was done"];
   return h(
     ".card.ranking",
     { role: "table", "aria-label": "Devices" },
     h(".rank.head", { role: "row" }, head.map((text) => h("div", { role: "columnheader" }, text))),
-    rows.map((row) => deviceRow(row, peaks[row.id], state)),
+    rows.map((row) => deviceRow(row, short(row.host, row.label), peaks[row.id], state)),
   );
 }
 
-function deviceRow(row, peaks, state) {
+function deviceRow(row, name, peaks, state) {
   const cell = (kind, ...content) => h(`.${kind}`, { role: "cell" }, content);
   const done = doneWords(row, state.at_s);
   const above = `above ${level(row.debt_threshold_c)}${row.whole_history ? " in all" : ""}`;
   return h(
     `.rank.is-${row.level}`,
     { role: "row", "data-silent": row.silent },
-    cell("who", mark(row.level), h("div", deviceLink(row.id, row.label), h("small", place(row.position, false) || row.name))),
+    cell("who", mark(row.level), h("div", { title: row.label }, deviceLink(row.id, name), h("small", place(row.position, false) || row.name))),
     cell("now", h("b", nowValue(row)), row.silent && h("small", lastRead(row))),
     cell("past", strip(peaks, row.threshold_c)),
     cell("above", h("b", { class: row.debt_minutes ? null : "soft" }, amount(row.debt_minutes, "min")),

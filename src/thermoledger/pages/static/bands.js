@@ -3,7 +3,9 @@
 import { SENSORS } from "./channels.js";
 import { fill, h } from "./dom.js";
 import { DAY_S, duration, elapsed, level, moment, number, percent, words } from "./format.js";
+import { jobLanes, paintCeilings } from "./overlays.js";
 import { colour, draw, rule, timeAxisOptions } from "./plot.js";
+import { zoomByTouch } from "./touch.js";
 
 const DASHES = { memory: [6, 3], vrm: [2, 2], hotspot: [8, 2, 2, 2], inlet: [1, 3], coolant: [10, 4] };
 // A limit further above the readings than this would only squash them.
@@ -18,7 +20,9 @@ export function bandCharts({ onZoom, compact = false, dated = true, height = 260
   const legend = h(".legend");
   const heat = h(".plot", { tabindex: 0, role: "img", onkeydown });
   const power = h(".plot", { role: "img", "aria-label": "Power over time" });
-  const element = h(".bands", legend, heat, power);
+  const jobs = h(".jobs");
+  const element = h(".bands", legend, heat, power, jobs);
+  const isTouched = onZoom ? zoomByTouch(element, () => heatPlot, onZoom) : () => false;
   const syncKey = `bands-${groups++}`;
   const toggled = new Set();
   let shown, heatPlot, rules;
@@ -57,12 +61,17 @@ export function bandCharts({ onZoom, compact = false, dated = true, height = 260
     });
     const throttles = Object.entries(chart.throttled).filter(([, shares]) => shares.some(Boolean));
     const timeS = chart.start_s + column * chart.step_s;
+    const inColumn = (spans) => (column == null ? [] : spans.filter((each) => each.start_s < timeS + chart.step_s && each.end_s > timeS));
+    const [ceiling, running] = [inColumn(chart.ceilings ?? []).at(-1), inColumn(chart.jobs?.runs ?? [])];
     const parts = chart.step_s >= DAY_S ? "year day utc" : `day time${chart.step_s < 60 ? " second" : ""}`;
     fill(
       legend,
       chips,
       hasPower() && h("span.chip", h("i.swatch.power_w"), "Power", reading("power_w", "W")),
       column == null && rules.map(({ label, tone, dotted }) => h("span.chip", h(`i.swatch.rule.${tone}${dotted ? ".limit" : ""}`), label)),
+      chart.ceilings?.length > 0 && h("span.chip", h("i.swatch.ceiling"), "Ceiling",
+        column == null ? ` ${level(chart.ceilings.at(-1).ceiling_c)}` : h("b", ceiling ? level(ceiling.ceiling_c) : "none")),
+      running.length > 0 && h("span.chip", h("b", running[0].name), running.length > 1 && `and ${running.length - 1} more`),
       throttles.map(([name, shares]) =>
         h("span.chip", h(`i.swatch.${name}`), words(name), column != null && h("b", percent(shares[column]))),
       ),
@@ -110,13 +119,14 @@ export function bandCharts({ onZoom, compact = false, dated = true, height = 260
     const names = sensors().filter(isOn);
     const [low, high] = shown.spanC ?? extremes(chart, names);
     rules = rulesOf(shown, names).filter(({ y, always }) => always || (y < high + NEAR_K && y > low - NEAR_K));
-    const levels = rules.map(({ y }) => y);
+    const levels = [...rules.map(({ y }) => y), ...(chart.ceilings ?? []).map((each) => each.ceiling_c)];
     const upper = options(names, !hasPower(), {
       height,
       range: [Math.min(low, ...levels) - 3, Math.max(high, ...levels) + 3],
       text: (value) => `${number(value)}°`,
       over: (plot) => {
         rules.forEach((each) => rule(plot, each));
+        paintCeilings(plot, chart.ceilings ?? []);
         paintThrottling(plot, chart, "thermal_throttle");
       },
     });
@@ -134,10 +144,11 @@ export function bandCharts({ onZoom, compact = false, dated = true, height = 260
       });
       draw(power, lower, lower.data);
     }
+    fill(jobs, chart.jobs && jobLanes(chart.jobs, shown.startS, shown.endS));
     showLegend(null);
     if (pointer >= 0) queueMicrotask(() => heatPlot.setCursor({ left: pointer, top: 10 }));
   }
-  return { element, show, isDragging: () => heatPlot?.select.width > 0 };
+  return { element, show, isDragging: () => isTouched() || heatPlot?.select.width > 0 };
 }
 
 /** What `show` needs to know of a device, from its figures. */
@@ -148,7 +159,7 @@ export function marksOf(figures, main) {
   return { main, thresholds, hotMemory, slowdownC: figures.limits?.slowdown_c };
 }
 
-function rulesOf({ main, thresholds, slowdownC }, names) {
+function rulesOf({ main, thresholds, slowdownC, ceilingC }, names) {
   const rules = names.filter((name) => thresholds[name] != null).map((name) => ({
     y: thresholds[name],
     label: `${name === main ? "Threshold" : `${words(name)} threshold`} ${level(thresholds[name])}`,
@@ -158,6 +169,7 @@ function rulesOf({ main, thresholds, slowdownC }, names) {
   if (slowdownC && names.includes("die")) {
     rules.push({ y: slowdownC, label: `Slows down at ${level(slowdownC)}`, tone: "ink", dotted: true });
   }
+  if (ceilingC) rules.push({ y: ceilingC, label: `Guard’s ceiling now ${level(ceilingC)}`, tone: "ceiling", always: true });
   return rules;
 }
 

@@ -4,11 +4,15 @@ import { refreshNow } from "./api.js";
 import { h } from "./dom.js";
 import { number } from "./format.js";
 
+// An address may hold anything, and the server takes no more than these.
+const LONGEST_CHOICE = 200;
+const LAST_PAGE = 1e6;
+
 export const deviceAddress = (id) => `#/device?${new URLSearchParams({ id })}`;
 export const deviceLink = (id, label) => h("a.name", { href: deviceAddress(id) }, label);
 
 export function chosen(name, fallback = "") {
-  return new URLSearchParams(location.hash.replace(/^[^?]*/, "")).get(name) ?? fallback;
+  return new URLSearchParams(location.hash.replace(/^[^?]*/, "")).get(name)?.slice(0, LONGEST_CHOICE) ?? fallback;
 }
 
 /** One of these options' values; the first, unless the address names another. */
@@ -16,7 +20,7 @@ export function chosenOf(name, options, fallback = options[0][0]) {
   return options.find(([value]) => String(value) === chosen(name))?.[0] ?? fallback;
 }
 
-export const chosenPage = () => Math.max(0, Number.parseInt(chosen("page")) || 0);
+export const chosenPage = (name = "page") => Math.min(LAST_PAGE, Math.max(0, Number.parseInt(chosen(name)) || 0));
 
 export function choose(changes) {
   const path = location.hash.split("?")[0] || "#/";
@@ -52,14 +56,14 @@ export function selectBox(label, name, options) {
   );
 }
 
-export function pager(page, size, total) {
+export function pager(page, size, total, name = "page", label = "Pages") {
   if (total <= size) return null;
   const last = Math.min(total, (page + 1) * size);
   const turn = (text, to, disabled) =>
-    h("button", { disabled, onclick: () => choose({ page: to || null }) }, text);
+    h("button", { disabled, onclick: () => choose({ page: chosenPage() || null, [name]: to || null }) }, text);
   return h(
     "nav.pager",
-    { "aria-label": "Pages" },
+    { "aria-label": label },
     h("span.soft", `${number(page * size + 1)}–${number(last)} of ${number(total)}`),
     turn("Previous", page - 1, page === 0),
     turn("Next", page + 1, last === total),

@@ -1,6 +1,7 @@
 // One device. With a single GPU, this is also the first view.
 
 import { get, paced } from "./api.js";
+import { boxCards } from "./boxes.js";
 import { chosen, deviceAddress, deviceLink } from "./choices.js";
 import { cooldownButton, recordMaintenance } from "./dialogs.js";
 import { fill, h } from "./dom.js";
@@ -15,20 +16,21 @@ import { exposureCard, linksCard, resistanceCard } from "./trends.js";
 const SHOWN_DAYS = 90;
 const MOST_DAYS = 3660;
 const SHOWN_ACTIONS = 8;
+const NO_NAME = { row: null, problem: "this address names no device" };
 
 export function deviceView(onlyId) {
   const id = onlyId ?? chosen("id");
   const [heading, summary, sensors, coverage, done, slot] = [h("header.heading.split"), h("div"), h("div"), h("div"), h("div"), h("div")];
-  const history = historyPanel();
+  const [history, boxes] = [historyPanel(), boxCards()];
   const [exposure, cycles, resistance, links] = [exposureCard(), cyclesCard("By range, since monitoring began"), resistanceCard(), linksCard()];
   const coverageCard = card("Measured and estimated", "No sensor reads the estimated parts", coverage);
   const pairs = h(".pairs", exposure.element, resistance.element, cycles.element, links.element, coverageCard, card("Sensors", null, sensors));
-  const body = h(".stack", { hidden: true }, summary, history.element, pairs, card("Actions", "In the last 30 days", done), slot);
+  const body = h(".stack", { hidden: true }, boxes.element, summary, history.element, pairs, card("Actions", "In the last 30 days", done), slot);
   const [paceTrends, paceActions] = [paced(), paced()];
   const view = { title: "Device", element: h("div", heading, body), refresh };
 
   async function refresh(state) {
-    const device = await get("ui/device", { id });
+    const [device] = await Promise.all([id ? get("ui/device", { id }) : NO_NAME, boxes.refresh(state, Boolean(onlyId))]);
     const { row, figures } = device;
     body.hidden = !row;
     if (!row) {
@@ -39,7 +41,7 @@ export function deviceView(onlyId) {
     const isGpu = row.kind === "gpu";
     const period = row.whole_history ? figures.lifetime : figures;
     resistance.element.hidden = coverageCard.hidden = !isGpu;
-    links.element.hidden = !Object.keys(figures.lifetime.errors).length;
+    links.element.hidden = !Object.keys(figures.lifetime?.errors ?? {}).length;
     fill(heading, title(device, isGpu, state));
     fill(summary, summaryCard(device, period, state));
     fill(sensors, sensorTable(period, figures.now));
@@ -62,7 +64,7 @@ export function deviceView(onlyId) {
       isGpu && get("v1/diagnosis/device", { id: row.id }),
     ]);
     exposure.show(days, row);
-    cycles.show(figures.lifetime.sensors[row.sensor], figures.fatigue);
+    cycles.show(figures.lifetime?.sensors[row.sensor], figures.fatigue, row.sensor ?? undefined);
     if (!past) return;
     resistance.show(past, figures);
     links.show(past, figures);

@@ -1,11 +1,13 @@
 // What is known of one device, as the dashboard and the report both show it.
 
 import { fill, h } from "./dom.js";
-import { amount, celsius, duration, level, moment, number, percent, signed, words } from "./format.js";
+import { amount, celsius, duration, kelvin, level, moment, number, percent, signed, words } from "./format.js";
 import { card, figure, meter, prose, sentence, table } from "./parts.js";
 import { smallPlot } from "./plot.js";
 
 const ESTIMATED_PARTS = { hbm: "hbm_interior", package_bumps: "interposer", vrm: "vrm_junction" };
+// Hosts differ by less than this for no reason worth a figure.
+const NOTABLE_K = 1.5;
 const PART_SENSORS = { die: "die", hbm: "memory", vrm: "vrm" };
 
 export function headlineFigures(row, period, periodWords) {
@@ -17,12 +19,33 @@ export function headlineFigures(row, period, periodWords) {
     figure("Peak", celsius(row.peak_c), `mean ${celsius(sensor.mean_c)}`),
     figure("Wear", amount(row.wear_hours, "h"), `as hours at ${celsius(75)}`),
     figure("Throttled", duration(throttledS), throttledS == null ? "not reported" : "for heat"),
-    peersFigure(row),
+    peersFigures(row),
   ];
 }
 
-export function peersFigure({ offset_k: offsetK }) {
-  return offsetK != null && figure("Against peers", signed(offsetK, number(offsetK, 1, "K")), "at matched power");
+/** The larger offset comes first, and each says whom it is measured against. */
+export function peersFigures({ offsets }) {
+  if (!offsets) return [];
+  const { own_k: ownK, host_k: hostK, scope } = offsets;
+  const own = figure(scope === "host" ? "Within its host" : "Against peers", kelvin(ownK), "at matched power");
+  if (!(Math.abs(hostK) >= NOTABLE_K)) return [own];
+  const host = figure("Its host", kelvin(hostK, Math.abs(hostK) < 10 ? 1 : 0), "against other hosts");
+  return Math.abs(hostK) > Math.abs(ownK) ? [host, own] : [own, host];
+}
+
+/** Figures of the period that a chart shows. */
+export function periodFigures(period, main) {
+  const sensor = period.sensors[main];
+  if (!sensor) return h("p.soft", "There are no readings in this period.");
+  return h("dl.figures.small",
+    figure(`${words(main)} peak`, celsius(sensor.peak_c)),
+    figure("Mean", celsius(sensor.mean_c, 1)),
+    figure(`Above ${level(sensor.threshold_c)}`, amount(sensor.minutes_above, "min")),
+    figure("Crossings", number(sensor.crossings)),
+    figure("Wear", amount(sensor.wear_hours, "h")),
+    period.thermal_throttle_s != null && figure("Throttled", duration(period.thermal_throttle_s)),
+    period.energy_wh != null && figure("Energy", period.energy_wh < 1000 ? amount(period.energy_wh, "Wh") : amount(period.energy_wh / 1000, "kWh")),
+    figure("Covered", duration(period.covered_s)));
 }
 
 /** `nextStep(finding)` may word a step for the page that shows it. */
@@ -62,24 +85,29 @@ export function cyclesCard(note) {
   const plot = smallPlot("Cycles by their range");
   const text = h("div");
 
-  function show(sensor, fatigue) {
+  function show(sensor, fatigue, name = "die") {
     const counts = sensor?.cycles_by_range_k ?? {};
     const widest = Math.max(0, ...Object.keys(counts).map(Number));
     const x = widest ? Array.from({ length: Math.max(widest, 12) - 2 }, (_, i) => i + 3) : [];
-    const equal = `${amount(sensor?.package_reference_cycles)} of 40↔80 °C in the package`;
     plot.show({
       x,
       series: [{ tone: "memory", values: x.map((rangeK) => counts[rangeK] ?? 0) }],
       bars: true,
-      time: false,
+      byDay: false,
       pad: 0.7,
       xText: (rangeK) => `${rangeK} K`,
-      resting: `${amount(sensor?.cycles)} cycles, equal to ${equal}.`,
+      resting: `${amount(sensor?.cycles)} cycles of 3 K or more.`,
       describe: (i) => `${amount(counts[x[i]] ?? 0)} cycles of ${x[i]} to ${x[i] + 1} K`,
     });
-    fill(text, !widest && h("p.soft", "No swing of 3 K or more has been seen."), fatigue && budget(fatigue));
+    fill(text, !widest && h("p.soft", "No swing of 3 K or more has been seen."), widest > 0 && referenceCycles(sensor, name), fatigue && budget(fatigue));
   }
   return { element: card("Cycles", note, plot.element, text), show };
+}
+
+function referenceCycles(sensor, name) {
+  return h("dl.figures.small",
+    figure(`Reference cycles, ${words(name).toLowerCase()}`, amount(sensor.reference_cycles), "as cycles of 40↔80 °C"),
+    figure("Reference cycles, package", amount(sensor.package_reference_cycles), "smoothed over 30 s; the budget counts these"));
 }
 
 function budget(fatigue) {

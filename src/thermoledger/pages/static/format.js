@@ -89,6 +89,15 @@ export function elapsed(seconds) {
   return `${Math.floor(seconds / HOUR_S)}:${two(seconds / 60)}:${two(seconds)}`;
 }
 
+/** A function that drops the domain from a host or a label, unless only that tells these hosts apart. */
+export function shortener(hosts) {
+  const short = (host) => (/^[\d.]+(:|$)/.test(host) ? host : host.split(".")[0] || host);
+  const byShort = Map.groupBy(new Set(hosts.filter(Boolean)), short);
+  return (host, label = host) => (host && byShort.get(short(host))?.length === 1 && label.startsWith(host) ? short(host) + label.slice(host.length) : label);
+}
+
+export const kelvin = (value, decimals = 1) => signed(Number(value.toFixed(decimals)), number(value, decimals, "K"));
+
 export function place(position, withLoop = true) {
   const { rack, height, loop } = position ?? {};
   const parts = [rack && `rack ${rack}`, height != null && `height ${height}`, withLoop && loop && `loop ${loop}`];

@@ -53,22 +53,23 @@ export function heatmap(rows, dated = true) {
     );
     return lane(name, h(".cells", { role: "img", "aria-label": `Peak ${peak}` }, cells), peak);
   });
-  return h(".lanes", lanes, timeAxis(startS, startS + count * stepS, dated));
+  return h(".lanes", lanes, timeAxis(startS, startS + count * stepS, dated, stepS >= DAY_S));
 }
 
 export function lane(name, track, total) {
   return h(".lane", h(".lane-name", name), track, h(".lane-total", total));
 }
 
-export function timeAxis(startS, endS, dated = true) {
+/** `byDay` is for cells that are UTC days. */
+export function timeAxis(startS, endS, dated = true, byDay = false) {
   const spanS = endS - startS;
   const minutes = [0.25, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 240, 360, 720, 1440, 2880, 10080, 20160];
   const stepS = 60 * (minutes.find((m) => spanS / (60 * m) <= 7) ?? 1440 * Math.ceil(spanS / 6 / DAY_S));
-  const zoneS = dated ? 60 * new Date(startS * 1000).getTimezoneOffset() : 0;
+  const zoneS = dated && !byDay ? 60 * new Date(startS * 1000).getTimezoneOffset() : 0;
   const labels = [];
   for (let s = Math.ceil((startS - zoneS) / stepS) * stepS + zoneS; s < endS; s += stepS) {
     const left = `${number((100 * (s - startS)) / spanS, 2)}%`;
-    labels.push(h("span", { style: { left } }, dated ? tick(s, stepS) : elapsed(s)));
+    labels.push(h("span", { style: { left } }, !dated ? elapsed(s) : byDay ? moment(s, "day utc") : tick(s, stepS)));
   }
   return lane(null, h(".axis", { "aria-hidden": "true" }, labels), null);
 }

@@ -3,7 +3,7 @@
 import { get, paced } from "./api.js";
 import { choose, chosen, chosenOf, chosenPage, deviceLink, pager, searchBox, segments, selectBox } from "./choices.js";
 import { fill, h } from "./dom.js";
-import { DAY_S, HOUR_S, duration, moment } from "./format.js";
+import { DAY_S, HOUR_S, duration, moment, shortener } from "./format.js";
 import { heatmap, peakKey } from "./heat.js";
 import { empty } from "./parts.js";
 
@@ -30,7 +30,8 @@ export function heatmapView() {
     await pace(JSON.stringify([spanS, query]), spanS > HOUR_S ? 60 : 15, async () => {
       const found = await get("ui/attention", query);
       const peaks = found.rows.length ? await get("ui/peaks", { id: found.rows.map((row) => row.id), span_s: spanS }) : {};
-      const rows = found.rows.filter((row) => peaks[row.id]).map((row) => ({ name: deviceLink(row.id, row.label), peaks: peaks[row.id] }));
+      const short = shortener(found.rows.map((row) => row.host));
+      const rows = found.rows.filter((row) => peaks[row.id]).map((row) => ({ name: deviceLink(row.id, short(row.host, row.label)), peaks: peaks[row.id] }));
       // Logs from different times each get their own axis.
       const periods = [...Map.groupBy(rows, ({ peaks: own }) => `${own.start_s} ${own.step_s} ${own.count}`).values()];
       fill(

@@ -4,6 +4,7 @@ import { get, paced } from "./api.js";
 import { bandCharts, marksOf } from "./bands.js";
 import { choose, chosen, chosenOf, segments } from "./choices.js";
 import { fill, h } from "./dom.js";
+import { periodFigures } from "./facts.js";
 import { DAY_S, HOUR_S, moment } from "./format.js";
 
 const SPANS = [
@@ -17,6 +18,7 @@ const SPANS = [
 ];
 const SHORTEST_S = 10;
 const LONGEST_S = 3660 * DAY_S;
+const LATEST_S = 1e10;
 // A reading holds for at least this long.
 const HOLD_S = 60;
 
@@ -25,14 +27,15 @@ export function liveBands(options) {
   const charts = bandCharts(options);
   const pace = paced();
 
-  function refresh(key, { row, figures }, [startS, endS], nowS) {
+  function refresh(key, { row, figures, ceiling_c: ceilingC }, [startS, endS], nowS) {
     const columns = Math.max(100, Math.min(1200, Math.round(charts.element.clientWidth / 1.5)));
     const pauseS = Math.min(120, Math.max(2, (endS - startS) / columns / 2));
     if (charts.isDragging()) return null;
-    return pace(`${row.id} ${key} ${row.silent}`, pauseS, async () => {
-      const chart = await get("ui/chart", { id: row.id, start_s: startS, end_s: endS, columns });
+    return pace(`${row.id} ${key} ${row.silent} ${ceilingC}`, pauseS, async () => {
+      const chart = await get("ui/chart", { id: row.id, start_s: startS, end_s: endS, columns, in_full: !options.compact });
       const lastS = row.silent ? Math.max(row.last_seen_s, nowS - HOLD_S) : row.last_seen_s;
-      charts.show({ chart, startS, endS, firstS: row.first_seen_s, lastS, ...marksOf(figures, row.sensor) });
+      charts.show({ chart, startS, endS, firstS: row.first_seen_s, lastS, ceilingC, ...marksOf(figures, row.sensor) });
+      options.onShow?.(chart, row);
     });
   }
   return { element: charts.element, refresh };
@@ -58,8 +61,10 @@ export function usualSpan(row, state) {
 export function historyPanel() {
   const controls = h(".controls");
   const caption = h("p.soft");
-  const bands = liveBands({ onZoom: zoomTo });
-  const element = h("section.card", h("header", h("div", h("h2", "History"), caption), controls), bands.element);
+  const figures = h(".period-figures", { role: "group", "aria-label": "In this period" });
+  const onShow = (chart, row) => fill(figures, h("h3", "In this period"), periodFigures(chart.figures, row.sensor));
+  const bands = liveBands({ onZoom: zoomTo, onShow });
+  const element = h("section.card", h("header", h("div", h("h2", "History"), caption), controls), bands.element, figures);
   let period;
 
   function zoomTo(startS, endS) {
@@ -79,7 +84,7 @@ export function historyPanel() {
 
   async function refresh(device, state) {
     const [fromS, toS] = [Number.parseFloat(chosen("from")), Number.parseFloat(chosen("to"))];
-    const isZoomed = fromS < toS && toS - fromS <= LONGEST_S + 1;
+    const isZoomed = toS - fromS >= 1 && toS - fromS <= LONGEST_S + 1 && fromS > -LONGEST_S && toS < LATEST_S;
     const span = isZoomed ? null : chosenOf("span", SPANS, usualSpan(device.row, state));
     if (isZoomed) period = [fromS, toS];
     else if (span === "all") period = wholeLife(device.row, state.at_s);

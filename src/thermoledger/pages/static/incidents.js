@@ -6,18 +6,21 @@ import { card, prose } from "./parts.js";
 
 const BADGES = { critical: ["critical", "Critical"], warning: ["attention", "Warning"], info: ["warm", "Info"] };
 
-/** `total` counts those that are not listed too. `heading` and `controls` draw those parts of each. */
-export function incidentsCard(incidents, total, { dated = true, heading = (each) => each.title, controls = () => null } = {}) {
+/** `total` counts those that are not listed too. */
+export function incidentsCard(incidents, total, { dated = true } = {}) {
   const note = total > incidents.length ? `The first ${incidents.length} of ${count(total, "incident")}` : "Most pressing first";
-  const entry = (incident) =>
-    h("article.incident", { "data-state": incident.state },
-      h("div",
-        h("h3", h(`span.badge.${BADGES[incident.severity][0]}`, BADGES[incident.severity][1]), heading(incident)),
-        h("p", incident.reopened && h("b", `${incident.reopened} `), incident.reason),
-        h("p", h("b", "Next: "), prose(incident.next_step)),
-        h("p.soft", h("small", standing(incident, dated)))),
-      controls(incident));
-  return card("Incidents", note, incidents.map(entry));
+  return card("Incidents", note, incidents.map((incident) => incidentEntry(incident, incident.title, null, dated)));
+}
+
+export function incidentEntry(incident, heading, controls, dated = true) {
+  const [tone, severity] = BADGES[incident.severity];
+  return h("article.incident", { "data-state": incident.state, "data-key": incident.id },
+    h("div",
+      h("h3", h(`span.badge.${tone}`, severity), heading),
+      h("p", incident.reopened && h("b", `${incident.reopened} `), incident.reason),
+      h("p", h("b", "Next: "), prose(incident.next_step)),
+      h("p.soft", h("small", standing(incident, dated)))),
+    controls);
 }
 
 function standing(incident, dated) {

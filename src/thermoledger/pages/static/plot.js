@@ -1,9 +1,15 @@
 // uPlot, themed and kept to the width of its container.
 
 import { fill, h } from "./dom.js";
-import { elapsed, tick } from "./format.js";
+import { DAY_S, elapsed, moment, tick } from "./format.js";
 
-const AXIS_WIDTH = 46;
+const AXIS_WIDTH = 46; // and `.jobs` in the style sheet
+// Days are UTC days, so their ticks must be too, whatever the browser's zone.
+const DAY_AXIS = {
+  space: 56,
+  incrs: [1, 2, 4, 7, 14, 28, 91, 365, 1461].map((days) => days * DAY_S),
+  values: (_, ticks, __, ___, stepS) => ticks.map((s) => moment(s, stepS > 60 * DAY_S ? "year day utc" : "day utc")),
+};
 const plots = new Map(); // by container
 const resizer = new ResizeObserver((entries) => {
   for (const { target, contentRect } of entries) {
@@ -106,7 +112,7 @@ export function smallPlot(label) {
   const readout = h("p.readout");
   const element = h("div", { hidden: true }, canvas, readout);
 
-  function show({ x, series, describe, resting, bars, pad = 0, time = true, xText, yText, yRange, rules = [] }) {
+  function show({ x, series, describe, resting, bars, pad = 0, byDay = true, xText, yText, yRange, rules = [] }) {
     element.hidden = !x.length;
     if (!x.length) return;
     const styled = series.map(({ tone, dash }) => ({
@@ -117,10 +123,10 @@ export function smallPlot(label) {
     }));
     const fromZero = (_, __, high) => [0, high > 0 ? high * 1.12 : 1];
     const range = [Math.min(x[0], ...rules.map((r) => r.x)) - pad, Math.max(x.at(-1), ...rules.map((r) => r.x)) + pad];
-    const xAxis = time ? timeAxisOptions() : { size: 26, grid: { show: false }, incrs: [1, 2, 5, 10, 20, 50] };
+    const xAxis = { size: 26, grid: { show: false }, ...(byDay ? DAY_AXIS : { incrs: [1, 2, 5, 10, 20, 50] }) };
     const options = {
       height: 170,
-      scales: { x: { time, range: () => range }, y: { range: yRange ?? fromZero } },
+      scales: { x: { time: false, range: () => range }, y: { range: yRange ?? fromZero } },
       series: [{}, ...styled],
       axes: [
         { ...xAxis, ...(xText && { values: (_, ticks) => ticks.map(xText) }) },

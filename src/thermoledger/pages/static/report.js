@@ -88,7 +88,7 @@ function addDevice({ row, figures, chart }, index) {
   );
   const [startS, endS] = [chart.start_s, chart.start_s + chart.count * chart.step_s];
   bands.show({ chart, startS, endS, firstS: startS + chart.step_s, lastS: endS - chart.step_s, ...marksOf(figures, row.sensor) });
-  cycles.show(figures.sensors[row.sensor], figures.fatigue);
+  cycles.show(figures.sensors[row.sensor], figures.fatigue, row.sensor ?? undefined);
 }
 
 const METHOD =

@@ -24,6 +24,7 @@ export function doneWords({ cooldown, done, traffic }, nowS, inFull = false) {
     const detail = done.kind === "guard" ? cost : done.outcome;
     parts.push(`${done.title}, ${when}. `, inFull && `${detail ?? done.reason} `);
   }
+  if (done?.failed?.length) parts.push(h("b.failed", `${done.failed.join(" ")} `));
   if (traffic && traffic.share < 0.8 * traffic.even) {
     parts.push(`The router sends it ${percent(traffic.share)} of requests, not an even ${percent(traffic.even)}.`);
   }

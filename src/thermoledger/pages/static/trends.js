@@ -85,7 +85,7 @@ export function linksCard() {
         h("span.chip", h(`i.swatch.${LINK_TONES[place]}`), name(link), i != null && h("b", amount(series[place].values[i]))),
       );
     plot.show({ ...byDay, x, series, resting: chips(null), describe: (i) => [chips(i), day(x[i])] });
-    const counts = Object.entries(figures.lifetime.errors).filter(([counter]) => !counter.includes("/"));
+    const counts = Object.entries(figures.lifetime?.errors ?? {}).filter(([counter]) => !counter.includes("/"));
     const hasLinks = counts.some(([counter]) => counter.startsWith("nvlink"));
     const others = counts.filter(([counter, errors]) => errors && !counter.startsWith("nvlink"));
     fill(

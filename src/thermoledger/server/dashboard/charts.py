@@ -5,8 +5,10 @@ from typing import Annotated, Any
 
 from fastapi import FastAPI, HTTPException, Query, Response
 
+from thermoledger.history.figures import period_figures
 from thermoledger.ledger.ledger import UnknownDeviceError
 from thermoledger.model.sensors import main_sensor
+from thermoledger.pages import overlays
 from thermoledger.pages.envelope import Envelope
 from thermoledger.pages.stored import fill
 from thermoledger.server.context import Context
@@ -36,16 +38,23 @@ def install(app: FastAPI, context: Context) -> None:
         start_s: Moment,
         end_s: Moment,
         columns: Annotated[int, Query(ge=10, le=MAX_COLUMNS)] = 1000,
+        in_full: bool = False,
     ) -> Response:
         span_s = end_s - start_s
         if not 0 < span_s <= MAX_SPAN_S:
             raise HTTPException(422, "`end_s` must come after `start_s`, by a century at most")
         if span_s > _LONGEST_DETAILED_S:
             columns = min(columns, int(span_s // HOUR_S))
-        device_id = named_figures(context, name, time.time()).device.id
-        with ledger.history(device_id) as history:
+        device = named_figures(context, name, time.time()).device
+        with ledger.history(device.id) as history:
             envelope = fill(Envelope.over(start_s, end_s, columns), history, ledger.settings)
-        return json_response(envelope.as_json())
+            period = history.period(start_s, end_s) if in_full else None
+        found = envelope.as_json()
+        found["ceilings"] = overlays.ceilings(ledger.database, device, start_s, end_s)
+        if period:
+            found["jobs"] = overlays.jobs(ledger.database, device, start_s, end_s)
+            found["figures"] = period_figures(period, ledger.thresholds)
+        return json_response(found)
 
     @app.get("/api/ui/peaks", include_in_schema=False)
     def peaks(

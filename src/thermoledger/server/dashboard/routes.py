@@ -1,39 +1,48 @@
 """The dashboard's files, and the routes behind its lists. These routes are not a public API."""
 
 import time
-from collections import Counter
-from typing import Annotated, Any, Literal
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, TypeVar
 
+import numpy as np
 from fastapi import APIRouter, FastAPI, Query, Response
 
 from thermoledger.control import triage
 from thermoledger.control.figures import DeviceFigures
 from thermoledger.control.figures_json import device_json
+from thermoledger.control.fleet_triage import FleetTriage
+from thermoledger.control.incidents.incident import Incident
 from thermoledger.diagnosis.kinds import KINDS
 from thermoledger.ledger.records.cooldowns import load_cooldowns
+from thermoledger.live.table import Array
 from thermoledger.model.devices import host_device
 from thermoledger.model.names import UnknownDeviceError
 from thermoledger.pages import attention, places
 from thermoledger.pages.done import latest_actions
+from thermoledger.pages.search import found_by
 from thermoledger.server.context import Context
 from thermoledger.server.dashboard import actions as dashboard_actions
-from thermoledger.server.dashboard import charts, files
+from thermoledger.server.dashboard import boxes, charts, files
+from thermoledger.server.dashboard.problems import problems
 from thermoledger.server.names import DeviceName, named_figures
 from thermoledger.server.responses import json_response
 
 MAX_ROWS = 100
 GROUPS_PER_PAGE = 12
-MAX_PROBLEMS = 5
-INCIDENTS_SHOWN = 5
+NODES_PER_PAGE = 4
 
 Search = Annotated[str, Query(max_length=200)]
 Page = Annotated[int, Query(ge=0)]
-Show = Literal["all", "critical", "attention", "unknown", "warm", "ok", "cooling", "hosts"]
+Show = Literal[
+    "all", "critical", "attention", "unknown", "warm", "ok", "cooling", "hosts", "retired"
+]
+Item = TypeVar("Item")
 
 
 def install(app: FastAPI, context: Context) -> None:
     files.install(app)
     charts.install(app, context)
+    boxes.install(app, context)
     dashboard_actions.install(app, context)
     routes = APIRouter(prefix="/api/ui", include_in_schema=False)
 
@@ -41,19 +50,20 @@ def install(app: FastAPI, context: Context) -> None:
     def state() -> Response:
         """What every view's frame shows."""
         now_s = time.time()
-        everything = context.fleet.all_figures(now_s)
-        listed = attention.listed(everything)
+        fleet = context.fleet.triage(now_s)
+        listed = np.flatnonzero(fleet.listed)
         return json_response(
             {
                 "at_s": now_s,
-                "reporting": any(figures.now for figures in listed),
+                "reporting": not np.isnan(fleet.now_c[fleet.exists]).all(),
                 "window_s": context.ledger.settings.window_s,
                 "simulated": getattr(app.state, "simulated", False),
                 "loading": not context.fleet.ready.is_set(),
-                "device_count": len(everything),
-                "gpu_count": sum(each.device.kind == "gpu" for each in listed),
-                "only_id": listed[0].device.id if len(listed) == 1 else None,
-                "problems": _problems(context),
+                "device_count": int(fleet.exists.sum()),
+                "gpu_count": int(fleet.described.is_gpu[listed].sum()),
+                "only_id": fleet.ids(listed)[0] if len(listed) == 1 else None,
+                "has_boxes": bool(boxes.hosts_of(fleet, context.guards)),
+                "problems": problems(context, fleet),
             }
         )
 
@@ -67,43 +77,65 @@ def install(app: FastAPI, context: Context) -> None:
         size: Annotated[int, Query(ge=1, le=MAX_ROWS)] = 25,
     ) -> Response:
         now_s = time.time()
-        everything, cooling = context.fleet.all_figures(now_s), _cooling(context, now_s)
-        listed = attention.listed(everything)
-        hosts = [each for each in everything if each.device.kind == "host"]
-        kinds = Counter(each.findings[0].kind for each in listed if each.findings)
-        chosen = _searched(hosts if show == "hosts" else _shown(listed, show, cooling), q)
-        chosen = [figures for figures in chosen if not rack or figures.position.rack == rack]
-        chosen.sort(key=attention.sort_key(order))
-        page = min(page, max(0, len(chosen) - 1) // size)
-        incidents = context.incidents.current() or []
+        fleet, cooling = context.fleet.triage(now_s), _cooling(context, now_s)
+        shows, groups = _shows(fleet, cooling), places.groups(fleet.described, "rack")
+        racks = {group.name: group.shelves for group in groups if group.name}
+        rows = attention.ordered(fleet, order)
+        rows = rows[shows[show][rows]]
+        if rack:
+            rows = rows[np.isin(rows, [row for shelf in racks.get(rack, ()) for row in shelf.rows])]
+        shown, paging = _paged(found_by(q, fleet, rows).tolist(), page, size)
+        devices = [context.fleet.figures(fleet.columns.devices[row].id, now_s) for row in shown]
+        kinds = np.bincount(fleet.signs.pressing[fleet.listed], minlength=len(KINDS)).tolist()
+        counted = shows | {
+            "gpus": fleet.listed & fleet.described.is_gpu,
+            "silent": fleet.listed & np.isnan(fleet.now_c),
+            "unassessed": fleet.listed & ~fleet.signs.assessed,
+        }
         return json_response(
             {
-                "counts": {"all": len(listed), "hosts": len(hosts), "cooling": len(cooling)}
-                | {"gpus": sum(each.device.kind == "gpu" for each in listed)}
-                | {"silent": sum(map(triage.is_silent, listed))}
-                | Counter(map(triage.level_of, listed)),
-                "kinds": [(kind, kinds[kind]) for kind in KINDS if kinds[kind]],
-                "racks": sorted({each.position.rack for each in listed if each.position.rack}),
-                "incidents": incidents[:INCIDENTS_SHOWN],
-                "incident_count": len(incidents),
-                "matched": len(chosen),
-                "page": page,
-                "rows": _rows(context, chosen[page * size :][:size], cooling, now_s),
+                "counts": {name: int(chosen.sum()) for name, chosen in counted.items()},
+                "kinds": [pair for pair in zip(KINDS, kinds, strict=False) if pair[1]],
+                "racks": list(racks),
+                "rows": _rows(context, [each for each in devices if each], cooling, now_s),
+                **paging,
+            }
+        )
+
+    @routes.get("/incidents")
+    def by_node(page: Page = 0) -> Response:
+        """Each node comes at the place of its most pressing incident."""
+        incidents = context.incidents.current()
+        nodes: dict[str, list[Incident]] = {}
+        for each in incidents or ():
+            is_on_node = each.scope in ("gpu", "host") and each.hosts
+            nodes.setdefault(each.hosts[0] if is_on_node else each.place, []).append(each)
+        shown, paging = _paged(list(nodes.items()), page, NODES_PER_PAGE)
+        return json_response(
+            {
+                "assessed": incidents is not None,
+                "count": len(incidents or ()),
+                "open_count": sum(each.state == "open" for each in incidents or ()),
+                "nodes": [{"name": name, "incidents": own} for name, own in shown],
+                **paging,
             }
         )
 
     @routes.get("/places")
     def placed(along: places.Along = "rack", q: Search = "", page: Page = 0) -> Response:
-        gpus = [f for f in context.fleet.all_figures(time.time()) if f.device.kind == "gpu"]
-        groups = places.groups(gpus, along)
-        groups = [g for g in groups if any(_searched(s["devices"], q) for s in g["shelves"])]
-        page = min(page, max(0, len(groups) - 1) // GROUPS_PER_PAGE)
-        shown = groups[page * GROUPS_PER_PAGE :][:GROUPS_PER_PAGE]
-        for shelf in (shelf for group in shown for shelf in group["shelves"]):
-            shelf["devices"] = [attention.brief(figures) for figures in shelf["devices"]]
-        has_loops = any(figures.position.loop for figures in gpus)
-        paging = {"matched": len(groups), "page": page, "size": GROUPS_PER_PAGE}
-        return json_response({"groups": shown, "has_loops": has_loops} | paging)
+        fleet = context.fleet.triage(time.time())
+        groups = places.groups(fleet.described, along)
+        group_of = {row: n for n, g in enumerate(groups) for s in g.shelves for row in s.rows}
+        in_service = np.array(list(group_of), np.intp)
+        found = found_by(q, fleet, in_service[fleet.listed[in_service]]).tolist()
+        shown, paging = _paged(list({group_of[row]: 0 for row in found}), page, GROUPS_PER_PAGE)
+        return json_response(
+            {
+                "groups": [_group_json(groups[n], fleet, set(found)) for n in shown],
+                "has_loops": bool(places.groups(fleet.described, "loop")),
+                **paging,
+            }
+        )
 
     @routes.get("/device")
     def device(name: DeviceName) -> Response:
@@ -115,22 +147,48 @@ def install(app: FastAPI, context: Context) -> None:
         (row,) = _rows(context, [figures], _cooling(context, now_s), now_s)
         host_id = host_device(figures.device.host).id
         has_host = figures.device.kind == "gpu" and context.fleet.figures(host_id, now_s)
+        guard = context.guards.of(figures.device.host, [figures.device.id], now_s)
         return json_response(
-            {"row": row, "figures": device_json(figures), "host_id": host_id if has_host else None}
+            {
+                "row": row,
+                "figures": device_json(figures),
+                "host_id": host_id if has_host else None,
+                "ceiling_c": guard.status.ceiling_c if guard.status and not guard.trouble else None,
+            }
         )
 
     app.include_router(routes)
 
 
-def _shown(listed: list[DeviceFigures], show: Show, cooling: dict[str, Any]) -> list[DeviceFigures]:
-    if show == "cooling":
-        return [figures for figures in listed if figures.device.id in cooling]
-    return listed if show == "all" else [f for f in listed if triage.level_of(f) == show]
+def _paged(items: Sequence[Item], page: int, size: int) -> tuple[Sequence[Item], dict[str, int]]:
+    """A page past the end is the last one."""
+    page = min(page, max(0, len(items) - 1) // size)
+    return items[page * size :][:size], {"matched": len(items), "page": page, "size": size}
 
 
-def _searched(devices: list[DeviceFigures], query: str) -> list[DeviceFigures]:
-    words = query.casefold().split()
-    return [f for f in devices if attention.matches(f, words)] if words else devices
+def _shows(fleet: FleetTriage, cooling: dict[str, Any]) -> dict[str, Array]:
+    """For each `Show`, which devices it lets through."""
+    rows = [fleet.columns.rows.get(key, -1) for key in cooling]
+    return {
+        "all": fleet.listed,
+        **{level: fleet.at_level(level) for level in triage.LEVELS},
+        "cooling": fleet.listed & np.isin(np.arange(len(fleet.listed)), rows),
+        "hosts": fleet.exists & ~fleet.described.is_gpu,
+        "retired": fleet.exists & fleet.signs.retired,
+    }
+
+
+def _group_json(group: places.Group, fleet: FleetTriage, found: set[int]) -> dict[str, Any]:
+    shelves = [
+        {
+            "step": step,
+            "host": host,
+            "devices": [attention.cell(fleet, row) | {"found": row in found} for row in listed],
+        }
+        for step, host, rows in group.shelves
+        if (listed := [row for row in rows if fleet.listed[row]])
+    ]
+    return {"name": group.name, "shelves": shelves}
 
 
 def _cooling(context: Context, now_s: float) -> dict[str, Any]:
@@ -151,18 +209,3 @@ def _rows(
         | {"cooldown": cooling.get(figures.device.id)}
         for figures in devices
     ]
-
-
-def _problems(context: Context) -> list[str]:
-    problems = []
-    if context.recorder.store_problem:
-        problems.append(f"The ledger cannot be written: {context.recorder.store_problem}")
-    if problem := context.recorder.problem:
-        problems.append(problem)
-    problems += [f"The job “{name}” fails: {why}" for name, why in context.jobs.problems.items()]
-    failing = [s for s in context.sampler.statuses() if s.state not in ("ok", "starting")]
-    for status in failing[:MAX_PROBLEMS]:
-        problems.append(f"{status.name} is {status.state}: {status.reason}. {status.fix or ''}")
-    if len(failing) > MAX_PROBLEMS:
-        problems.append(f"{len(failing) - MAX_PROBLEMS} more sources fail.")
-    return problems

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from thermoledger.control.figures import DeviceFigures
+from thermoledger.control.fleet_triage import FleetTriage
 from thermoledger.diagnosis.fleet import DeviceDiagnosis
 from thermoledger.ledger.head.head import Head
 from thermoledger.ledger.ledger import Ledger
@@ -62,6 +63,10 @@ class Fleet:
     def columns(self, now_s: float) -> FleetColumns:
         self._recorder.seal()
         return self.head.columns(now_s)
+
+    def triage(self, now_s: float) -> FleetTriage:
+        self._recorder.seal()
+        return self.head.triage(now_s)
 
     def follow_sources(self, statuses: Iterable[SourceStatus]) -> None:
         """A device has no present from the moment that all of its sources are known to fail."""
