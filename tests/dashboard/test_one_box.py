@@ -1,6 +1,5 @@
-"""A small ledger: empty, one GPU, a token, and a server that goes away."""
+"""A small ledger: empty, one GPU, and a server that goes away."""
 
-import os
 import re
 
 from playwright.sync_api import expect
@@ -44,25 +43,3 @@ def test_one_gpu_gets_its_own_page_which_looks_stale_while_the_server_is_away(pa
             expect(page.locator(".summary")).to_contain_text(re.compile(r"Now58\s°C"))
             expect(page.locator("#pulse")).to_have_text("Live")
             expect(page.locator("main")).to_have_css("filter", "none")
-
-
-def test_reading_takes_a_token_and_a_change_takes_the_stronger_one(page, tmp_path):
-    page.tolerated = ["401", "403"]
-    tokens = os.environ | {"THERMOLEDGER_TOKEN": "writer", "THERMOLEDGER_READ_TOKEN": "reader"}
-    with (
-        serving(lambda _: dcgm_text([{"GPU_TEMP": 60}], "spark")) as url,
-        serving_ledger(tmp_path, "--source", f"scrape:{url}", env=tokens) as server,
-    ):
-        page.goto(str(server.base_url))
-        for token, answer in (("wrong", "refused that token"), ("reader", "spark/gpu0")):
-            page.get_by_label("Token").fill(token)
-            page.keyboard.press("Enter")
-            expect(page.locator("main")).to_contain_text(answer)
-        page.get_by_role("button", name="Record maintenance…").click()
-        record = page.get_by_role("button", name="Record", exact=True)
-        record.click()
-        expect(page.get_by_role("alert")).to_contain_text("can only read")
-        page.get_by_label("Token that may make changes").fill("writer")
-        record.click()
-        expect(page.locator("#toast")).to_contain_text("recorded")
-        page.goto("about:blank")

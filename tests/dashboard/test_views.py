@@ -201,7 +201,7 @@ def test_the_timeline_gives_each_action_its_reason_and_cost(page, server):
     visit(page, server, "actions")
     guard = page.locator(".action").filter(has_text="Guard warning")
     expect(guard).to_contain_text(f"Die is hot {MARKUP}")
-    expect(guard).to_contain_text("5 min under a limit")
+    expect(guard).to_contain_text("4.8 min under a limit")
     expect(page.locator(".action").filter(has_text="Heat wait")).to_contain_text("42 s of waiting")
     expect(page.get_by_label("20% of requests")).to_be_visible()
     page.locator(".bar.guard").click()
@@ -215,7 +215,7 @@ def test_a_cooldown_can_be_started_refused_and_ended(page, server):
         found = server.get("/api/v1/cooldowns").json()["cooldowns"]
         return [(each["id"], each["share"]) for each in found if each["state"] == "cooling"]
 
-    page.tolerated = ["404", "409"]
+    page.tolerated = ["409"]
     visit(page, server, f"device?id={LIVE[0].id}")
     button(page, "Cool down…").click()
     page.get_by_role("combobox", name="Load").select_option("0.25")
@@ -227,10 +227,7 @@ def test_a_cooldown_can_be_started_refused_and_ended(page, server):
     page.get_by_role("link", name="Actions").click()
     expect(page.locator(".action").first).to_contain_text(MARKUP)
     button(page, "Cool down…").click()
-    page.get_by_role("textbox", name="GPU").fill("nowhere")
-    button(page, "Start cooldown").click()
-    expect(page.get_by_role("alert")).to_contain_text("No device is called")
-    page.get_by_role("textbox", name="GPU").fill(f"{HOST}/gpu1")
+    page.get_by_role("combobox", name="GPU").select_option(LIVE[1].id)
     page.get_by_role("combobox", name="Load").select_option("0")
     button(page, "Start cooldown").click()
     expect(page.get_by_role("alert")).to_contain_text("capacity")
@@ -250,7 +247,7 @@ def test_maintenance_can_be_recorded(page, server):
     page.get_by_label("Note").fill("new filter")
     button(page, "Record").click()
     done = page.get_by_role("region", name="Jobs that were done")
-    expect(done).to_contain_text("low1, 8 GPUs")
+    expect(done).to_contain_text("low1, all 8 GPUs")
     expect(done).to_contain_text(MARKUP)
     latest = server.get("/api/v1/maintenance").json()["done"][0]
     assert (latest["host"], latest["job"], latest["note"]) == ("low1", "dust", "new filter")

@@ -192,7 +192,8 @@ class Guard:
         stack.callback(self._journal.close)
         if self.handover is None:
             # At boot or in an episode, a missing container is no reason to leave the box unguarded.
-            is_attended = not (service.is_managed() or self._journal.record.summary)
+            record = self._journal.record
+            is_attended = not (service.is_managed() or record.episode or record.engines)
             self._settings.check_actions(must_have_engines=is_attended)
         self._sampler = Sampler(self._sources, self._settings.blind_after_s)
         stack.callback(self._sampler.close)
@@ -323,7 +324,7 @@ class Guard:
         if rules.state != "normal" and self._armed:
             self._events.emit(Step("unguarded", f"Nothing guards this node now. {rules.reason}"))
         step = Step("stopped", "The guard is stopping.", "recovery")
-        if self._journal.record.episode:
+        if self._journal.record.episode or rules.rungs:
             self._events.emit(self._episode.summed_up(step))
         self._runner.recover(step)
         goal = rules.goal_on_leaving if self._ending is Ending.TERMINATE else Goal.RUNNING
@@ -346,7 +347,7 @@ class Guard:
         rules, peers = self._rules, self._peers
         steps = self._group.observe(now_s, peers.answers, peers.problems)
         steps += rules.advance(own_steps, all_read=self._sampler.all_answered())
-        if rules.rungs and self._armed:
+        if rules.rungs:
             self._episode.update()
         for step in steps:
             self._take(step)

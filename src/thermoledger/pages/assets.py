@@ -58,9 +58,13 @@ class Modules:
 
 
 def _findings_module() -> str:
-    """The titles in the table of finding kinds, as the pages' scripts import them."""
+    """The titles and jobs in the table of finding kinds, as the pages' scripts import them."""
     titles = {name: kind.title for name, kind in FINDING_KINDS.items()}
-    return f"export const FINDING_WORDS = {json.dumps(titles)};\n"
+    jobs = {name: dict(kind.jobs) for name, kind in FINDING_KINDS.items()}
+    return (
+        f"export const FINDING_WORDS = {json.dumps(titles)};\n"
+        f"export const FINDING_JOBS = {json.dumps(jobs)};\n"
+    )
 
 
 def _channels_module() -> str:

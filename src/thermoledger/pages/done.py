@@ -5,15 +5,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from thermoledger.control.figures import DeviceFigures
-from thermoledger.pages.actions import KINDS, SHARE, TRAFFIC, actions_of
+from thermoledger.model.events import Event
+from thermoledger.pages.actions.action import Action
+from thermoledger.pages.actions.listing import actions_of
+from thermoledger.pages.actions.reading import FRESH_TRAFFIC_S, MAX_EVENTS
+from thermoledger.pages.actions.traffic import SHARE, TRAFFIC
 from thermoledger.store import events
 from thermoledger.store.blocks import DAY_S
 from thermoledger.store.database import Database
 
 RECENT_S = 7 * DAY_S
-MAX_EVENTS = 5000
-# A router reports each minute.
-FRESH_TRAFFIC_S = 180.0
+KINDS = ("guard", "heat_wait", "cooldown", "maintenance", "cluster")
 _EVENTS_PER_DEVICE = 50
 
 
@@ -27,7 +29,7 @@ def latest_actions(
         routed = events.find(
             connection, since_s=now_s - FRESH_TRAFFIC_S, kinds=[TRAFFIC], limit=MAX_EVENTS
         )
-        actions = actions_of(told, now_s)
+        actions = _notable(told, now_s)
         shares = [event for event in routed if event.code == SHARE and SHARE in event.numbers]
         backend_count = len({event.subject for event in shares})
         for figures in devices:
@@ -42,7 +44,7 @@ def latest_actions(
                     host=host,
                     limit=_EVENTS_PER_DEVICE,
                 )
-                own = actions_of(older, now_s)
+                own = _notable(older, now_s)
             got = [event.numbers[SHARE] for event in shares if key in event.device_ids]
             share = sum(got) / len(got) if got else None
             found[key] = {
@@ -50,3 +52,7 @@ def latest_actions(
                 "traffic": None if share is None else {"share": share, "even": 1 / backend_count},
             }
     return found
+
+
+def _notable(told: Sequence[Event], now_s: float) -> list[Action]:
+    return [action for action in actions_of(told, now_s) if not action.is_routine]

@@ -19,7 +19,7 @@ from thermoledger.pages.assets import (
     read_assets,
 )
 
-_STYLES = (CHART_STYLE, "base.css", "parts.css")
+_STYLES = (CHART_STYLE, "base.css", "parts.css", "print.css")
 
 
 def render(title: str, entry: str, data: Mapping[str, object], plain: Sequence[str]) -> str:

@@ -29,12 +29,18 @@ class AccessControl:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         answer = self._app
         if scope["type"] == "http":
-            found = refusal(scope["method"], scope["path"], Headers(scope=scope), self._tokens)
-            if found:
+            headers = Headers(scope=scope)
+            scope.setdefault("state", {})["may_change"] = may_change(headers, self._tokens)
+            if found := refusal(scope["method"], scope["path"], headers, self._tokens):
                 status, detail = found
                 challenge = {"WWW-Authenticate": "Bearer"} if status == 401 else None
                 answer = JSONResponse({"detail": detail}, status, challenge)
         await answer(scope, receive, send)
+
+
+def may_change(headers: Headers, tokens: Tokens) -> bool:
+    is_open = not (tokens.write or tokens.read)
+    return is_open or has_bearer_token(headers.get("authorization"), tokens.write)
 
 
 def refusal(method: str, path: str, headers: Headers, tokens: Tokens) -> tuple[int, str] | None:
@@ -44,9 +50,8 @@ def refusal(method: str, path: str, headers: Headers, tokens: Tokens) -> tuple[i
         if not is_loopback(_host_name(headers.get("host", "localhost"))):
             return 403, "without a token, this server answers only to localhost and 127.0.0.1"
     elif changes or path.startswith(_DATA_PREFIXES):
-        authorization = headers.get("authorization")
-        may_write = has_bearer_token(authorization, tokens.write)
-        if not may_write and not has_bearer_token(authorization, tokens.read):
+        may_write = may_change(headers, tokens)
+        if not may_write and not has_bearer_token(headers.get("authorization"), tokens.read):
             return 401, "send the token as Authorization: Bearer TOKEN"
         if changes and not may_write:
             return 403, "this token can only read"

@@ -1,12 +1,14 @@
 """The devices that a request names. Routes take a name wherever they take an id."""
 
 import time
+from collections.abc import Iterable
 from typing import Annotated
 
 from fastapi import Query
 
 from thermoledger.control.figures import DeviceFigures
 from thermoledger.model.names import Names, UnknownDeviceError
+from thermoledger.model.words import device_label
 from thermoledger.server.context import Context
 
 DeviceName = Annotated[
@@ -27,6 +29,13 @@ def named_figures(context: Context, name: str, now_s: float) -> DeviceFigures:
     if found is None:
         raise UnknownDeviceError(f"{name!r} has just been removed from the ledger")
     return found
+
+
+def labels_of(context: Context, device_ids: Iterable[str]) -> dict[str, str]:
+    """The short names of those that the fleet knows, by id."""
+    now_s = time.time()
+    known = {key: context.fleet.figures(key, now_s) for key in device_ids}
+    return {key: device_label(figures.device) for key, figures in known.items() if figures}
 
 
 def event_filter(context: Context, name: str | None) -> tuple[str | None, str | None]:

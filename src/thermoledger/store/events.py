@@ -35,6 +35,8 @@ def find(
     since_s: float | None = None,
     until_s: float | None = None,
     kinds: Sequence[str] = (),
+    codes: Sequence[str] = (),
+    other_than: Sequence[str] = (),
     device_id: str | None = None,
     host: str | None = None,
     limit: int | None = None,
@@ -47,6 +49,10 @@ def find(
         conditions["time_s <= ?"] = [until_s]
     if kinds:
         conditions[f"kind IN ({placeholders(kinds)})"] = kinds
+    for negation, given_codes in (("", codes), ("NOT ", other_than)):
+        if given_codes:
+            has_one = " OR ".join(["body LIKE ?"] * len(given_codes))
+            conditions[f"{negation}({has_one})"] = [f'%"code":"{code}"%' for code in given_codes]
     if device_id is not None:
         quoted_id = re.sub("[%_/]", r"/\g<0>", msgspec.json.encode(device_id).decode())
         named_or_host_wide = "(device_ids LIKE ? ESCAPE '/' OR (host = ? AND device_ids = '[]'))"

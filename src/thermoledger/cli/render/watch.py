@@ -20,7 +20,7 @@ from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.text import printable
 from thermoledger.model.words import duration
 from thermoledger.pages import attention
-from thermoledger.pages.actions import Action
+from thermoledger.pages.actions.action import Action
 from thermoledger.pages.done import latest_actions
 from thermoledger.pages.envelope import Envelope
 from thermoledger.pages.stored import fill

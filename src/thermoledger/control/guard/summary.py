@@ -10,6 +10,8 @@ from thermoledger.model.devices import Device
 from thermoledger.model.readings import Reading
 from thermoledger.model.words import duration
 
+FACTS_OPENING = " The episode lasted"
+
 
 class LastSeen(msgspec.Struct):
     device: Device
@@ -32,7 +34,7 @@ class Summary(msgspec.Struct):
         """The step that ends the episode, with the episode's facts."""
         length_s = max(0.0, now_s - self.started_s)
         numbers = step.numbers | {"episode_s": round(length_s, 1)}
-        text = f"{step.reason} The episode lasted {duration(length_s)}"
+        text = f"{step.reason}{FACTS_OPENING} {duration(length_s)}"
         if self.peak_c is not None:
             numbers["peak_c"] = self.peak_c
             text += f" and peaked at {self.peak_c:g} °C"

@@ -47,7 +47,7 @@ class EventLog:
         if self._reporter:
             device_ids = step.device_ids or self.device_ids
             event = Event(time.time(), "guard", step.code, step.reason, self.host, device_ids)
-            self._reporter.send(replace(event, numbers=step.numbers))
+            self._reporter.send(replace(event, subject=step.subject, numbers=step.numbers))
 
     def emit_for(self, cause: Step, code: str, reason: str) -> None:
         """Emits a consequence of a step, with that step's devices and numbers."""

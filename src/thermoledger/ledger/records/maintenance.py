@@ -114,8 +114,9 @@ def void_job(ledger: Ledger, job_id: str, now_s: float) -> Job:
         if job.voided_s is None:
             job = replace(job, voided_s=now_s)
             documents.put(connection, _KIND, [each._replace(body=job) for each in stored])
-            reason = f"The record of a {JOB_WORDS[job.job]} ({job.id}) was taken back."
-            told = Event(now_s, _KIND, "void", reason, job.host, job.device_ids[:64])
+            reason = f"The record of a {JOB_WORDS[job.job]} ({job.id}) was voided."
+            ids, when = job.device_ids[:64], {"done_s": job.time_s}
+            told = Event(now_s, _KIND, "void", reason, job.host, ids, job.job, numbers=when)
             events.add(connection, [told])
     return job
 

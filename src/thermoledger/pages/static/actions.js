@@ -8,7 +8,7 @@ import { DAY_S, HOUR_S } from "./format.js";
 import { empty } from "./parts.js";
 import { ACTION_KINDS, actionList, timeline } from "./timeline.js";
 
-const SPANS = [[600, "10 min"], [HOUR_S, "1 h"], [DAY_S, "24 h"], [7 * DAY_S, "7 d"], [30 * DAY_S, "30 d"]];
+const SPANS = [[600, "10 min"], [HOUR_S, "1 h"], [DAY_S, "24 h"], [7 * DAY_S, "7 d"], [30 * DAY_S, "30 d"], [90 * DAY_S, "90 d"]];
 const KINDS = [["", "Every kind"], ...ACTION_KINDS];
 const PAGE_SIZE = 50;
 
@@ -38,14 +38,17 @@ export function actionsView() {
     });
     const kind = chosenOf("kind", KINDS);
     fill(controls, segments("Period", SPANS, spanS, (span) => choose({ span })), selectBox("Kind", "kind", KINDS));
-    const actions = found.actions.filter((action) => !kind || action.kind === kind);
-    const traffic = !kind || kind === "traffic" ? found.traffic : [];
-    fill(body, actions.length || traffic.length ? cards({ ...found, actions, traffic }) : h(".card", nothing()));
+    const actions = ofKind(found.actions);
+    const traffic = trafficOfKind(found.traffic);
+    const cut = ACTION_KINDS.filter(([each]) => found.cut_kinds.includes(each) && (!kind || each === kind));
+    fill(body, actions.length || traffic.length ? cards({ ...found, actions, traffic }, cut) : h(".card", nothing(kind)));
   }
   return { title: "Actions", element: h("div", heading, controls, body), refresh };
 }
 
-const isEmpty = ({ actions, traffic }) => !actions.length && !traffic.length;
+const isEmpty = ({ actions, traffic }) => !ofKind(actions).length && !trafficOfKind(traffic).length;
+const trafficOfKind = (traffic) => (["", "traffic"].includes(chosenOf("kind", KINDS)) ? traffic : []);
+const ofKind = (actions, kind = chosenOf("kind", KINDS)) => actions.filter((action) => !kind || action.kind === kind);
 
 function isYoung(found) {
   const startedLately = (action) => action.start_s > found.end_s - 600;
@@ -53,24 +56,24 @@ function isYoung(found) {
   return !isEmpty(found) && found.actions.every(startedLately) && found.traffic.every(routedLately);
 }
 
-function cards(found) {
+function cards(found, cut) {
   const page = Math.min(chosenPage(), Math.max(0, Math.ceil(found.actions.length / PAGE_SIZE) - 1));
   const ender = (action) =>
     action.kind === "cooldown" && action.end_s == null && action.id &&
     h("p", h("button", { onclick: () => endCooldown(action) }, "End cooldown…"));
   return [
     h("section.card", { "aria-label": "Timeline" }, timeline(found),
-      found.cut_short && h("p.readout", "Only the newest are shown. Choose a shorter period, or open a device.")),
+      cut.map(([, name]) => h("p.readout", `${name}: only the newest are shown. Choose a shorter period, or open a device.`))),
     found.actions.length > 0 && h("section.card", { "aria-label": "Actions" },
       actionList(found.actions.slice(page * PAGE_SIZE, (page + 1) * PAGE_SIZE), true, ender)),
     pager(page, PAGE_SIZE, found.actions.length),
   ];
 }
 
-function nothing() {
+function nothing(kind) {
   const address = location.origin + location.pathname.replace(/\/$/, "");
   return empty(
-    "Nothing was done in this period",
+    kind ? "Nothing of this kind was done in this period" : "Nothing was done in this period",
     "Cooldowns and maintenance appear here by themselves.",
     `To see a guard or a router, start it with \`--ledger ${address}\`.`,
   );

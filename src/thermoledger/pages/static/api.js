@@ -13,6 +13,20 @@ export class Refusal extends Error {
 export const hasToken = () => sessionStorage.getItem(TOKEN_KEY) !== null;
 export const setToken = (token) => sessionStorage.setItem(TOKEN_KEY, token);
 
+export function signOut() {
+  sessionStorage.removeItem(TOKEN_KEY);
+  location.reload(); // so that nothing it read stays in the page
+}
+
+let access = { token: null, may_change: true };
+export const isReadOnly = () => !access.may_change;
+
+/** Asks once for each token. A server that answers without one lets anyone make changes. */
+export async function checkAccess() {
+  const token = sessionStorage.getItem(TOKEN_KEY);
+  if (token !== access.token) access = { token, ...(await get("ui/access")) };
+}
+
 export function get(path, query = {}) {
   const pairs = Object.entries(query).flatMap(([key, value]) => [value].flat().map((v) => [key, v]));
   const search = new URLSearchParams(pairs.filter(([, value]) => value != null && value !== ""));
@@ -37,8 +51,13 @@ async function ask(url, options, token = sessionStorage.getItem(TOKEN_KEY)) {
     throw new Refusal(response?.ok === false ? response.status : 0, "the server does not answer");
   }
   if (response.ok) return body;
-  const detail = Array.isArray(body.detail) ? body.detail[0].msg : body.detail;
-  throw new Refusal(response.status, detail ?? `the server answered ${response.status}`);
+  throw new Refusal(response.status, refusalWords(response.status, body.detail, token));
+}
+
+function refusalWords(status, detail, token) {
+  if (status === 401) return token ? "the server refused that token" : "the server needs its token";
+  if (Array.isArray(detail)) return `the address has a value for “${detail[0].loc.at(-1)}” that the server cannot use`;
+  return detail ?? `the server answered ${status}`;
 }
 
 /** Ask the frame to bring the view up to date at once. */

@@ -1,10 +1,10 @@
 // The frame: it picks the view, keeps it fresh, and says so when it cannot.
 
+import { showAccount, tokenForm } from "./account.js";
 import { actionsView } from "./actions.js";
 import { Refusal, get } from "./api.js";
 import { attentionView } from "./attention.js";
 import { deviceView } from "./device.js";
-import { tokenForm } from "./dialogs.js";
 import { fill, h } from "./dom.js";
 import { moment } from "./format.js";
 import { heatmapView } from "./heatmap.js";
@@ -80,7 +80,7 @@ async function update() {
     freshMs ??= Date.now(); // a first view that is cut short has drawn some figures
     byId("simulated").hidden = !state.simulated;
     route();
-    await view.refresh(state);
+    await Promise.all([view.refresh(state), showAccount()]);
     freshMs = Date.now();
     document.title = `${view.title} · thermoledger`;
     showHealth(null);

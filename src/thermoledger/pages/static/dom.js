@@ -22,13 +22,21 @@ export function h(spec, ...children) {
 export function fill(parent, ...children) {
   const wanted = nodes(children);
   wanted.forEach((node, place) => {
-    const present = parent.childNodes[place];
+    const present = node.dataset?.key ? keyed(parent, place, node) : parent.childNodes[place];
+    if (present === node) return;
     if (!present) parent.append(node);
     else if (present.nodeName !== node.nodeName) present.replaceWith(node);
     else if (node.nodeType !== Node.TEXT_NODE) update(present, node);
     else if (present.data !== node.data) present.data = node.data;
   });
   while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
+}
+
+/** A child with a `data-key` keeps its element when others arrive before it. */
+function keyed(parent, place, node) {
+  const rest = [...parent.childNodes].slice(place);
+  const same = rest.find((child) => child.dataset?.key === node.dataset.key) ?? node;
+  return same === rest[0] ? same : parent.insertBefore(same, rest[0] ?? null);
 }
 
 function update(present, wanted) {

@@ -38,6 +38,15 @@ export function repaint() {
 }
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", repaint);
 
+// A page is printed before any observer runs, so each plot is fitted to the paper here.
+for (const [name, isPrinting] of [["beforeprint", true], ["afterprint", false]]) {
+  addEventListener(name, () => {
+    document.documentElement.classList.toggle("printing", isPrinting);
+    for (const [container, plot] of plots) plot.setSize({ width: container.clientWidth || plot.width, height: plot.height });
+    repaint();
+  });
+}
+
 export function discardPlots() {
   for (const plot of plots.values()) plot.destroy();
   plots.clear();

@@ -2,22 +2,24 @@
 
 import { deviceLink } from "./choices.js";
 import { h } from "./dom.js";
-import { count, duration, moment, percent } from "./format.js";
+import { celsius, count, duration, moment, percent } from "./format.js";
 import { lane, scaleKey, shade, timeAxis } from "./heat.js";
 
 export const ACTION_KINDS = [
   ["guard", "Guard"],
+  ["ceiling", "Ceilings"],
   ["heat_wait", "Heat waits"],
   ["cooldown", "Cooldowns"],
-  ["traffic", "Router"],
+  ["traffic", "Routing"],
   ["cluster", "Scheduler"],
+  ["incident", "Incidents"],
   ["maintenance", "Maintenance"],
 ];
 // As multiples of an even share.
 const SHARE_EDGES = [0.25, 0.5, 0.8, 1.25, 1.5, 2];
 
 const named = (item) => (item.id ? deviceLink(item.id, item.label) : h("span.name", item.label));
-const anchor = (action) => `${action.kind} ${action.start_s} ${action.label}`;
+const anchor = (action) => `${action.kind} ${action.start_s} ${action.host ?? action.label}`;
 
 function reveal(action) {
   const item = [...document.querySelectorAll(".action")].find((each) => each.dataset.key === anchor(action));
@@ -53,6 +55,11 @@ export function timeline({ start_s: startS, end_s: endS, actions, traffic, backe
   ];
 }
 
+function facts({ done, failed }) {
+  const part = (name, lines) => lines.length > 0 && [h("dt", name), h(`dd.${name.toLowerCase()}`, lines.map((line) => h("p", line)))];
+  return done.length + failed.length > 0 && h("dl.facts", part("Done", done), part("Failed", failed));
+}
+
 /** `extra(action)` may add a control to an item. */
 export function actionList(actions, withDevice = true, extra = () => null) {
   const items = actions.map((action) => {
@@ -65,9 +72,13 @@ export function actionList(actions, withDevice = true, extra = () => null) {
       h("div", h("b", h(`i.swatch.${action.kind}`), action.title), withDevice && h("small", named(action))),
       h("div",
         h("p", action.reason),
+        facts(action),
         action.outcome && h("p.soft", action.outcome),
-        steps.length > 0 && h("details", h("summary", count(steps.length, "step")), h("ul", steps))),
-      h("div", action.cost && [h("small", "Cost"), action.cost], extra(action)),
+        steps.length > 0 && h("details", { "data-key": "steps" }, h("summary", count(steps.length, "step")), h("ul", steps))),
+      h("div",
+        action.peak_c != null && h("p.peak", h("small", "Peak"), !action.peak_is_final && "At least ", celsius(action.peak_c)),
+        action.cost && h("p.cost", h("small", "Cost"), action.cost),
+        extra(action)),
     );
   });
   return h("ol.actions", items);

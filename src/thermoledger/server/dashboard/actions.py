@@ -1,26 +1,25 @@
 """What was done, for the dashboard's timeline and for each row of its list."""
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated, Any
 
 import msgspec
 from fastapi import FastAPI, Query, Response
 
-from thermoledger.model.events import Event
-from thermoledger.model.words import device_label
-from thermoledger.pages.actions import KINDS, TRAFFIC, Action, actions_of, traffic_of
-from thermoledger.pages.done import FRESH_TRAFFIC_S, MAX_EVENTS
+from thermoledger.pages.actions.action import Action
+from thermoledger.pages.actions.reading import read_period
+from thermoledger.pages.actions.traffic import traffic_of
 from thermoledger.server.context import Context
-from thermoledger.server.names import event_filter
+from thermoledger.server.names import event_filter, labels_of
 from thermoledger.server.responses import json_response
-from thermoledger.store import events
 from thermoledger.store.blocks import DAY_S
 
-MAX_TRAFFIC_EVENTS = 30_000
-MAX_ACTIONS = 500
+MAX_ACTIONS_PER_KIND = 500
 MAX_BACKENDS = 32
 TRAFFIC_COLUMNS = 60
+_MOST_NAMED = 16
 
 
 def install(app: FastAPI, context: Context) -> None:
@@ -34,34 +33,30 @@ def install(app: FastAPI, context: Context) -> None:
         start_s = now_s - span_s
         device_id, host = event_filter(context, name)
         with context.ledger.database.reading() as connection:
-
-            def find(kinds: Sequence[str], since_s: float, limit: int) -> list[Event]:
-                return events.find(
-                    connection,
-                    since_s=since_s,
-                    kinds=kinds,
-                    device_id=device_id,
-                    host=host,
-                    limit=limit,
-                )
-
-            # From earlier, for the episodes that reach into the period.
-            told = find(KINDS, start_s - DAY_S, MAX_EVENTS)
-            routed_s = start_s - FRESH_TRAFFIC_S
-            routed = find([TRAFFIC], routed_s, MAX_TRAFFIC_EVENTS) if with_traffic else []
-        actions = [a for a in actions_of(told + routed, now_s) if (a.end_s or now_s) >= start_s]
-        traffic = traffic_of(routed, start_s, now_s, TRAFFIC_COLUMNS)
+            actions, shares, cut_kinds = read_period(
+                connection, start_s, now_s, device_id, host, with_traffic=with_traffic
+            )
+        counts, listed = Counter[str](), []
+        for action in actions:
+            counts[action.kind] += 1
+            if counts[action.kind] > MAX_ACTIONS_PER_KIND:
+                cut_kinds.add(action.kind)
+            else:
+                listed.append(_action_json(context, action))
+        traffic = traffic_of(shares, start_s, now_s, TRAFFIC_COLUMNS)
         # The backends that got least are those that were steered around.
         traffic.sort(key=lambda backend: _mean(backend["shares"]))
-        cut = len(told) == MAX_EVENTS or len(routed) == MAX_TRAFFIC_EVENTS
         return json_response(
             {
                 "start_s": start_s,
                 "end_s": now_s,
-                "actions": [_named(context, a, now_s) for a in actions[:MAX_ACTIONS]],
-                "traffic": [_named(context, each, now_s) for each in traffic[:MAX_BACKENDS]],
+                "actions": listed,
+                "traffic": [
+                    {"shares": each["shares"]} | _name(context, each["device_ids"], each["backend"])
+                    for each in traffic[:MAX_BACKENDS]
+                ],
                 "backend_count": len(traffic),
-                "cut_short": cut or len(actions) > MAX_ACTIONS,
+                "cut_kinds": sorted(cut_kinds),
             }
         )
 
@@ -71,15 +66,30 @@ def _mean(shares: list[float | None]) -> float:
     return sum(known) / len(known) if known else 1.0
 
 
-def _named(context: Context, item: Action | dict[str, Any], now_s: float) -> dict[str, Any]:
-    """Labelled by its device, if it has just one, else by its host or its subject."""
-    fields: dict[str, Any] = msgspec.to_builtins(item)
-    device_ids = fields.pop("device_ids")
-    for key in device_ids:
-        if key in fields.get("reason", "") and (named := context.fleet.figures(key, now_s)):
-            fields["reason"] = fields["reason"].replace(key, device_label(named.device))
-    figures = context.fleet.figures(device_ids[0], now_s) if device_ids else None
-    if figures and len(device_ids) == 1:
-        return fields | {"id": figures.device.id, "label": device_label(figures.device)}
-    names = (fields.get(key) for key in ("host", "subject", "backend"))
-    return fields | {"id": None, "label": next(filter(None, names), ", ".join(device_ids[:3]))}
+def _action_json(context: Context, action: Action) -> dict[str, Any]:
+    """Its sentences call each GPU by its short name."""
+    labels = labels_of(context, action.device_ids[:_MOST_NAMED])
+
+    def named(text: str) -> str:
+        for key in sorted(labels, key=len, reverse=True):
+            text = text.replace(key, labels[key])
+        return text
+
+    fields: dict[str, Any] = msgspec.to_builtins(action)
+    del fields["device_ids"]
+    is_incident = action.kind == "incident"
+    other_name = action.host or ("Several hosts" if is_incident else action.subject)
+    return fields | {
+        "reason": named(action.reason),
+        "done": list(map(named, action.done)),
+        "failed": list(map(named, action.failed)),
+        "steps": [(time_s, named(text)) for time_s, text in action.steps],
+        **_name(context, action.device_ids, other_name),
+    }
+
+
+def _name(context: Context, ids: Sequence[str], otherwise: str | None) -> dict[str, str | None]:
+    """That of its device, if it has just one."""
+    if len(ids) == 1 and (labels := labels_of(context, ids)):
+        return {"id": ids[0], "label": labels[ids[0]]}
+    return {"id": None, "label": otherwise or ", ".join(ids[:3])}

@@ -21,8 +21,7 @@ from thermoledger.pages import attention, places
 from thermoledger.pages.done import latest_actions
 from thermoledger.pages.search import found_by
 from thermoledger.server.context import Context
-from thermoledger.server.dashboard import actions as dashboard_actions
-from thermoledger.server.dashboard import boxes, charts, files
+from thermoledger.server.dashboard import boxes, charts, files, records
 from thermoledger.server.dashboard.problems import problems
 from thermoledger.server.names import DeviceName, named_figures
 from thermoledger.server.responses import json_response
@@ -43,7 +42,7 @@ def install(app: FastAPI, context: Context) -> None:
     files.install(app)
     charts.install(app, context)
     boxes.install(app, context)
-    dashboard_actions.install(app, context)
+    records.install(app, context)
     routes = APIRouter(prefix="/api/ui", include_in_schema=False)
 
     @routes.get("/state")
