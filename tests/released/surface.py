@@ -26,6 +26,7 @@ from thermoledger.cli import main as cli
 
 NAMES = Path(__file__).with_name("names.txt")
 HOT_GPU = "GPU-5fd4c1a2-77b0-4e3d-9c11-0a6be2f48d01"
+_PACKAGE = Path(thermoledger.__file__).parent
 # The keys of these are data, such as the names of sensors.
 _MAPS = {"sensors", "cycles_by_range_k", "errors", "results", "numbers", "now", "sources"}
 _SECTION_READ = re.compile(r'\.section\(\s*"(\w+)",\s*(\w+)')
@@ -40,16 +41,24 @@ def flags(_):
                 yield from (f"flag {name} {flag} {choice}" for choice in action.choices or ())
 
 
-def settings(_):
-    root = Path(thermoledger.__file__).parent
-    sources = {path: path.read_text() for path in root.rglob("*.py")}
+def _sources():
+    return {path: path.read_text() for path in _PACKAGE.rglob("*.py")}
+
+
+def sections():
+    """The name and class of each section of the settings file that the product reads."""
+    sources = _sources()
     read = {pair for text in sources.values() for pair in _SECTION_READ.findall(text)}
     for section, shape in read:
         for path in (path for path, text in sources.items() if f"\nclass {shape}(" in text):
-            module = ".".join(path.relative_to(root.parent).with_suffix("").parts)
-            described = msgspec.inspect.type_info(getattr(importlib.import_module(module), shape))
-            yield from (f"setting {key}" for key in _keys(section, described))
-    for text in sources.values():
+            module = ".".join(path.relative_to(_PACKAGE.parent).with_suffix("").parts)
+            yield section, getattr(importlib.import_module(module), shape)
+
+
+def settings(_):
+    for section, shape in sections():
+        yield from (f"setting {key}" for key in _keys(section, msgspec.inspect.type_info(shape)))
+    for text in _sources().values():
         yield from (f"variable {name}" for name in re.findall(r'"(THERMOLEDGER_\w+)"', text))
 
 

@@ -8,6 +8,7 @@ image:
 tokenSecret: thermoledger-tokens
 
 # Services whose endpoints are dcgm-exporters: namespace, name, and port if it has several.
+# Their namespaces must exist.
 exporters:
   - namespace: gpu-operator
     name: nvidia-dcgm-exporter
@@ -25,6 +26,7 @@ marks:
   admissionPolicy: true
 
 # More TOML for every process: any section except [kubernetes].
+# The chart's probes and addresses assume that [serve] has no TLS.
 settings: ""
 
 server:
@@ -59,6 +61,8 @@ guard:
   podAnnotations: {}
   # Lets GPU Operator 26.7 or later evict the guard, which holds the driver open, to upgrade it.
   # Older ones never set the label that this selects on, so `auto` looks for it on the nodes.
+  # `helm template` and Argo CD cannot look, so set true there. With an older Operator, set
+  # `enabled: false` for as long as the driver upgrade takes.
   evictForDriverUpgrade: auto
   priorityClassName: ""
   stateDir: /var/lib/thermoledger  # on the node, so that the black box survives a power-off

@@ -1,1 +1,0 @@
-"""The heat gate for llama-server, which has no hook of its own."""
