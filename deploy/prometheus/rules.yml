@@ -1,3 +1,4 @@
+# After a change, update rules_test.yml and run `promtool test rules rules_test.yml`.
 # Every server of a ledger reports the whole fleet, so device rules take the maximum over servers.
 groups:
   # Leave this group out if the server sends alerts itself, through [alertmanager].
