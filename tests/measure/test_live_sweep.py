@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.router.test_llama_server import llama_server
+from tests.router.command import llama_server
 from tests.support.fake_nvml import FakeNvml
 from tests.support.processes import THERMOLEDGER, eventually, run_cli, running
 from tests.support.sweep_plant import CLOCK_CURVE, POWER_CURVE, Plant, live_gpu

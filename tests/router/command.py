@@ -1,10 +1,13 @@
-"""The real `thermoledger route`."""
+"""The real `thermoledger route`, and the real `llama-server`."""
 
 import contextlib
+import subprocess
 
 import httpx
 
 from tests.router.rig import samples
+from tests.support.components import require_program
+from tests.support.models import gguf_path
 from tests.support.processes import THERMOLEDGER, eventually, free_port, running
 
 
@@ -25,3 +28,15 @@ def routing(*words, **options):
         client.process, client.url = process, f"http://{address}"
         client.metrics = lambda: samples(client.get("/metrics").text)
         yield client
+
+
+@contextlib.contextmanager
+def llama_server(*flags, model=None):
+    port = free_port()
+    command = [require_program("llama-server"), "-m", model or gguf_path(), "--alias", "smol"]
+    command += ["--offline", "--host", "127.0.0.1", "--port", port, "-t", 1, "--metrics"]
+    command += flags or ["-c", 2048, "-np", 2]
+    with running(*command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        process.url = f"http://127.0.0.1:{port}"
+        eventually(lambda: httpx.get(process.url + "/health").is_success, 120, httpx.TransportError)
+        yield process

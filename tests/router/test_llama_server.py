@@ -1,7 +1,6 @@
 """The official clients, two real llama-server processes and a real ledger."""
 
 import contextlib
-import subprocess
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,29 +9,16 @@ import httpx
 import openai
 import pytest
 
-from tests.router.command import routing
+from tests.router.command import llama_server, routing
 from tests.router.rig import CHAT
-from tests.support.components import require_program
 from tests.support.exporter import dcgm_text, gpu_uuid, serving
-from tests.support.models import gguf_path
-from tests.support.processes import eventually, free_port, running
+from tests.support.processes import eventually
 from tests.support.server import serving_ledger
 
 GPUS = [gpu_uuid("node-1", index) for index in range(2)]
 QUESTION = {"model": "smol", "messages": [{"role": "user", "content": "Tell me a long story."}]}
 # A cached prompt is evaluated in other batches, which can change the last bits of a logit.
 REPEATABLE = {"extra_body": {"temperature": 0, "cache_prompt": False}}
-
-
-@contextlib.contextmanager
-def llama_server():
-    port = free_port()
-    command = [require_program("llama-server"), "-m", gguf_path(), "--alias", "smol", "--offline"]
-    command += ["--host", "127.0.0.1", "--port", port, "-t", 1, "-c", 2048, "-np", 2, "--metrics"]
-    with running(*command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        process.url = f"http://127.0.0.1:{port}"
-        eventually(lambda: httpx.get(process.url + "/health").is_success, 120, httpx.TransportError)
-        yield process
 
 
 @pytest.fixture(scope="module")

@@ -19,6 +19,7 @@ from thermoledger.router.backends.backend import Backend
 from thermoledger.router.backends.pool import Fleet
 from thermoledger.router.backends.probes import Prober
 from thermoledger.router.feeds import GuardFeed, LedgerFeed, feed_names, guard_states, merged_heat
+from thermoledger.router.gating.feeders import Feeders
 from thermoledger.router.proxy.client import Client, Clients
 from thermoledger.router.proxy.dispatch import Dispatcher
 from thermoledger.router.proxy.routes import Routes
@@ -46,7 +47,8 @@ class Router:
         self.fleet = Fleet(Placer(placement), self._report)
         self.fleet.replace(settings.backends)
         self._dispatcher = Dispatcher(self.fleet, settings)
-        routes = Routes(self._dispatcher, client_token)
+        self._feeders = Feeders(lambda: self._guards.values(), self._report)
+        routes = Routes(self._dispatcher, self._feeders, client_token)
         self._clients = Clients(settings, self.fleet.outbox, routes.admit, routes.handle)
         routes.metrics = RouterMetrics(self._clients, self._dispatcher, self._feeds_up)
         self._lost_hot = LostHot()
@@ -190,6 +192,7 @@ class Router:
         heat = self._lost_hot.rest(heat, states, ledger_up=ledger_up)
         self.fleet.placer.observe(heat, now_s)
         self.fleet.note_lost_hot(self._lost_hot.ids)
+        self._feeders.align(self.fleet.backends.values(), self.settings)
         self.fleet.obey_guards(states)
         if (feeds_up := self._feeds_up()) and all(feeds_up.values()):
             ranked = self._ledger.devices if self._ledger else {}

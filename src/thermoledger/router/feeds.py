@@ -86,6 +86,9 @@ class GuardFeed(_Feed):
         self.states: dict[str, str] = {}  # by device, and only from an armed guard
         self.devices: dict[str, DeviceHeat] = {}
         self.known: list[Device] = []
+        self.watched: set[str] = set()  # its devices' ids and its host, from its last answer
+        self.hottest_c: float | None = None
+        self.is_blind = False
 
     async def poll(self, fetcher: Fetcher, poll_s: float) -> None:
         answer = await self._get(fetcher, PATH, read_status)
@@ -102,6 +105,8 @@ class GuardFeed(_Feed):
             for each in answer.readings
         }
         self.known = [each.device for each in answer.readings] or self.known
+        self.watched = {answer.host, *ids, *(device.id for device in self.known)}
+        self.hottest_c, self.is_blind = answer.hottest_c, answer.state == "blind"
         self._renew(max(answer.fresh_for_s, poll_s + TIMEOUT_S))
 
 

@@ -6,7 +6,10 @@ import re
 from dataclasses import dataclass
 from urllib.parse import unquote, urlsplit
 
+from thermoledger.gate import settings as gate_settings
 from thermoledger.model.settings import Section
+
+MIN_CHUNK_TOKENS = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +51,19 @@ def parse_endpoint(url: str) -> Endpoint:
     return Endpoint(name, tls, parts.hostname, port, authority, path, authorization)
 
 
+class GateSettings(Section, frozen=True, kw_only=True):
+    high_c: float
+    low_c: float
+    mode: str = "band"
+    max_wait_s: float | None = None
+    chunk_tokens: int = 512  # llama-server's default --ubatch-size
+
+    def __post_init__(self) -> None:
+        gate_settings.Settings(self.high_c, self.low_c, self.mode, max_wait_s=self.max_wait_s)
+        if self.chunk_tokens < MIN_CHUNK_TOKENS:
+            raise ValueError(f"chunk_tokens must be at least {MIN_CHUNK_TOKENS}")
+
+
 class BackendSettings(Section, frozen=True, kw_only=True):
     url: str
     devices: tuple[str, ...] = ()
@@ -56,6 +72,7 @@ class BackendSettings(Section, frozen=True, kw_only=True):
     warning_max_requests: int | None = None  # Left out, it is half of the recent peak.
     api_key_env: str | None = None
     ca_file: str | None = None
+    gate: GateSettings | None = None  # Left out, it is that of [route].
 
     def __post_init__(self) -> None:
         parse_endpoint(self.url)
@@ -71,6 +88,7 @@ class RouteSettings(Section, frozen=True, kw_only=True):
     listen: str = "127.0.0.1:9472"
     ledger: str | None = None
     guards: tuple[str, ...] = ()
+    gate: GateSettings | None = None
     poll_s: float = 1.0
     health_interval_s: float = 2.0
     connect_timeout_s: float = 5.0
@@ -94,6 +112,8 @@ class RouteSettings(Section, frozen=True, kw_only=True):
             raise ValueError("max_buffered_bytes must be at least max_body_bytes")
         for url in filter(None, (self.ledger, *self.guards)):
             parse_endpoint(url)
+        if not self.guards and (self.gate or any(backend.gate for backend in self.backends)):
+            raise ValueError("the gate takes its temperatures from guards, and none is given")
         seen = set()
         for backend in self.backends:
             name = parse_endpoint(backend.url).name

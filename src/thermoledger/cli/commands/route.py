@@ -33,6 +33,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--guard", action="append", metavar="URL", help="where a guard listens; repeatable"
     )
+    parser.add_argument(
+        "--gate",
+        type=_bands,
+        metavar="HIGH/LOW",
+        help="hold llama-server's long prompts above HIGH °C until its guard reads LOW: 92/88",
+    )
     parser.add_argument("--listen", metavar="HOST:PORT", help="default: 127.0.0.1:9472")
     parser.add_argument("--policy", choices=POLICIES, help="default: thermal")
     parser.add_argument(
@@ -51,6 +57,16 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
+def _bands(flag: str) -> dict[str, float]:
+    try:
+        high_c, low_c = map(float, flag.split("/"))
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"{flag!r} is not two temperatures such as 92/88"
+        ) from None
+    return {"high_c": high_c, "low_c": low_c}
+
+
 def _backend(flag: str) -> dict[str, object]:
     # A password may hold an equals sign, so the devices start after the credentials.
     credentials, at, rest = flag.rpartition("@")
@@ -67,6 +83,7 @@ def _read_settings(args: argparse.Namespace) -> tuple[RouteSettings, PlacementSe
         backends=args.backend and list(map(_backend, args.backend)),
         ledger=args.ledger,
         guards=args.guard,
+        gate=args.gate,
         listen=args.listen,
     )
     if not settings.backends and not discovers(file):

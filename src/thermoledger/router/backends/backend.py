@@ -82,6 +82,10 @@ class Backend:
             return {name: (self.listed_models or {}).get(name, {}) for name in configured}
         return self.listed_models
 
+    def is_served_by(self, engine: str) -> bool:
+        """By the owner that it gives its models: `sglang` or `llamacpp`."""
+        return any(model.get("owned_by") == engine for model in (self.listed_models or {}).values())
+
     @property
     def limit(self) -> int | None:
         settings = self.link.settings

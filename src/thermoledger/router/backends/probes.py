@@ -65,10 +65,9 @@ class Prober:
 
     def _probe_path(self) -> str:
         """SGLang's `/health` generates a token, so an idle backend may be spared it."""
-        backend, models = self._backend, (self._backend.listed_models or {}).values()
-        placed = backend.placed
+        backend, placed = self._backend, self._backend.placed
         rests = backend.limit == 0 or placed.share <= LAST_RESORT_SHARE
-        is_sglang = any(model.get("owned_by") == "sglang" for model in models)
+        is_sglang = backend.is_served_by("sglang")
         # Only `/health` can clear a backend that it has failed.
         quiet = (rests or (is_sglang and backend.healthy)) and not placed.outstanding
         return "/v1/models" if quiet else "/health"

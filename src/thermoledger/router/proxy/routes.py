@@ -7,6 +7,8 @@ from urllib.parse import unquote
 import msgspec
 
 from thermoledger.net.listen import read_token
+from thermoledger.router.gating.exchange import GatedExchange
+from thermoledger.router.gating.feeders import Feeders
 from thermoledger.router.proxy.client import Client
 from thermoledger.router.proxy.dispatch import Dispatcher
 from thermoledger.router.proxy.exchange import Exchange
@@ -41,7 +43,8 @@ _OWN = re.compile(rb"/healthz|/metrics|/v1/models(/.+)?")
 class Routes:
     metrics: RouterMetrics
 
-    def __init__(self, dispatcher: Dispatcher, token: str | None) -> None:
+    def __init__(self, dispatcher: Dispatcher, feeders: Feeders, token: str | None) -> None:
+        self._feeders = feeders
         self._dispatcher = dispatcher
         self._token = token.encode() if token else None
 
@@ -76,7 +79,11 @@ class Routes:
             return
         if self._token:  # The router's token is no business of a backend's.
             request.noted = {k: v for k, v in request.noted.items() if k not in CREDENTIALS}
-        client.running = exchange = Exchange(self._dispatcher, client, request)
+        if len(request.body) > self._feeders.short_body_bytes:
+            exchange: Exchange = GatedExchange(self._dispatcher, client, request, self._feeders)
+        else:
+            exchange = Exchange(self._dispatcher, client, request)
+        client.running = exchange
         self._dispatcher.submit(exchange)
 
     def _answer(self, path: bytes) -> tuple[bytes, bytes]:

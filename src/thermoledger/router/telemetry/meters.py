@@ -1,4 +1,4 @@
-"""What the router counts for each backend. Every figure only grows; readers take differences."""
+"""What the router counts for each backend. Every count only grows; readers take differences."""
 
 import re
 from collections import defaultdict
@@ -34,6 +34,8 @@ class Meters:
     outcomes: dict[str, int] = field(default_factory=dict)
     shadow_choices: int = 0
     shadow_agreements: int = 0
+    heat_wait_s: float = 0.0
+    holding: bool = False
     # By model, and by whether the reply was streamed.
     token_times: dict[tuple[str, bool], TokenTimes] = field(
         default_factory=lambda: defaultdict(TokenTimes)

@@ -52,6 +52,8 @@ def _backend_families(backends: list[Backend]) -> Iterator[Metric]:
         lambda b: b.placed.headroom_k,
     )
     yield each("speed", "What a clock cap is estimated to leave of it", lambda b: b.placed.speed)
+    yield each("holding", "1 while its gate holds a prompt", lambda b: b.meters.holding)
+    yield each("heat_wait_seconds_total", "Waits of its gate", lambda b: b.meters.heat_wait_s)
     yield each("shadow_choices_total", "Shadow mode's choices", lambda b: b.meters.shadow_choices)
     yield each(
         "shadow_agreements_total",

@@ -1,0 +1,1 @@
+"""The heat gate for llama-server, which has no hook of its own."""
