@@ -29,7 +29,7 @@ test-vm: .venv/dev
 test-vllm: .venv/dev
 	scripts/test-vllm $(ARGS)
 
-test-sglang:
+test-sglang: .venv/dev
 	scripts/test-sglang $(ARGS)
 
 test-llama-cpp:

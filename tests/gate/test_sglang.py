@@ -15,12 +15,14 @@ from pathlib import Path
 import pytest
 
 from tests.gate.rig import write_zone
-from tests.support.components import ROOT, require_module
+from tests.router.command import routing
+from tests.support.components import ROOT, TOOLS_DIR, missing
 from tests.support.processes import eventually, free_port
 
 pytestmark = [pytest.mark.sglang, pytest.mark.timeout(900)]
 
 STAND_IN = Path(__file__).with_name("sglang_stand_in")
+PYTHON = TOOLS_DIR / "venvs/sglang/bin/python"
 CHUNK_TOKENS = 32
 LONG_TOKENS = 3200
 BANDS = {"THERMOLEDGER_HEAT_HIGH": "92", "THERMOLEDGER_HEAT_LOW": "88"}
@@ -115,7 +117,8 @@ def expected_tokens(prompt_tokens, count=4):
 @pytest.fixture(scope="module")
 def mounted(tmp_path_factory):
     """The folder that an operator mounts into the engine's container."""
-    require_module("sglang")
+    if not PYTHON.exists():
+        missing("SGLang is not installed; `make test-sglang` installs it")
     folder = tmp_path_factory.mktemp("mounted")
     install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder, ROOT]
     subprocess.run(install, check=True)
@@ -125,7 +128,7 @@ def mounted(tmp_path_factory):
 @contextlib.contextmanager
 def launched(folder, mounted, flags, environments):
     server = Server(folder, environments)
-    command = [sys.executable, "-m", "sglang.launch_server", "--model-path", STAND_IN / "model"]
+    command = [PYTHON, "-m", "sglang.launch_server", "--model-path", STAND_IN / "model"]
     command += ["--load-format", "dummy", "--skip-tokenizer-init", "--device", "cpu"]
     command += ["--attention-backend", "torch_native", "--sampling-backend", "pytorch"]
     command += ["--grammar-backend", "none", "--max-total-tokens", 16384, "--enable-metrics"]
@@ -237,13 +240,21 @@ def test_a_held_scheduler_does_not_spin(server):
     connection.close()
 
 
-def test_only_health_generates_a_token_among_the_routers_probes(server):
-    before = len(server.steps())
-    status, models = server.answer("/v1/models")
-    assert (status, json.loads(models)["data"][0]["owned_by"]) == (200, "sglang")
-    assert len(server.steps()) == before
+def test_health_generates_a_token_and_the_routers_probes_do_not(server, tmp_path):
+    def probes():
+        return server.log.count('"GET /v1/models')
+
+    (tmp_path / "route.toml").write_text("[route]\nhealth_interval_s = 0.1\n")
+    flags = ["--backend", f"http://127.0.0.1:{server.port}", "--config", tmp_path / "route.toml"]
+    start = probes()
+    with routing(*flags) as router:
+        eventually(lambda: probes() > start + 2)  # The first probe cannot know the engine yet.
+        steps = len(server.steps())
+        eventually(lambda: probes() > start + 10)
+        assert router.get("/healthz").json()["backends_up"] == 1
+    assert len(server.steps()) == steps
     assert server.answer("/health")[0] == 200
-    assert len(server.steps()) > before
+    assert len(server.steps()) > steps
 
 
 def test_with_no_bands_it_serves_and_says_that_it_is_off(tmp_path, mounted):

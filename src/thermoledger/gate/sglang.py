@@ -34,7 +34,8 @@ SCHEDULER_PARTS = (
     "waiting_queue",
 )
 RANKS_JOIN_S = 120.0
-IDLE_SLEEP_S = 0.01
+# The scheduler takes in aborts between steps, so this is also how long one may wait.
+LONGEST_SLEEP_S = 0.05
 # Asking costs an exchange between ranks, so beside decodes an answer serves for this many steps.
 STEPS_PER_ANSWER = 8
 NEAR_HIGH_K = 4.0
@@ -215,7 +216,7 @@ class _Hold:
         """Call after a step that ran nothing. The loop would spin, and that heats a Spark too."""
         if self._holding:
             self._answer_steps_left = 0
-            time.sleep(IDLE_SLEEP_S)
+            time.sleep(min(self._gate._pause_left_s(), LONGEST_SLEEP_S))
 
     def _has_prefill(self) -> bool:
         """A health check is one token, and holding it would have the server restarted."""
