@@ -25,3 +25,6 @@ fi
     micromamba create --yes --quiet --prefix "$tools/ntfy" --channel conda-forge ntfy
 [ -x "$tools/k8s/bin/kube-apiserver" ] || micromamba create --yes --quiet --prefix "$tools/k8s" \
     --channel conda-forge kubernetes-server kubernetes-client etcd kubernetes-helm
+# For the gate. It is a level down, where its programs hide none of the machine's.
+[ -x "$tools/pythons/3.10/bin/python" ] ||
+    micromamba create --yes --quiet --prefix "$tools/pythons/3.10" --channel conda-forge python=3.10

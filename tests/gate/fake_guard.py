@@ -11,8 +11,9 @@ def fake_guard(**changes):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             server.authorization = self.headers["Authorization"]
+            server.requests += 1
             is_refused = server.token and server.authorization != f"Bearer {server.token}"
-            found = server.code if self.path == "/api/v1/guard" else 404
+            found = server.code if self.path == server.path else 404
             self.send_response(401 if is_refused else found)
             self.end_headers()
             self.wfile.write(json.dumps(server.status).encode())
@@ -22,7 +23,8 @@ def fake_guard(**changes):
 
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.status = {"state": "normal", "interval_s": 10.0, "age_s": 0.1, "hottest_c": 60} | changes
-    server.token, server.code = None, 200
+    server.token, server.code, server.path = None, 200, "/api/v1/guard"
+    server.requests = 0
     server.url = f"http://127.0.0.1:{server.server_port}"
     threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
     try:

@@ -8,6 +8,7 @@ import time
 import pytest
 
 from tests.gate.rig import Box, write_zone
+from tests.support.components import ROOT, TOOLS_DIR, missing
 from thermoledger.gate import HeatCancelled, HeatConfigError, HeatGate, HeatTimeout
 
 
@@ -226,3 +227,20 @@ loaded = {name.partition(".")[0] for name in set(sys.modules) - before}
 print(*slow, *loaded - sys.stdlib_module_names)
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "thermoledger\n"
+
+
+def test_the_gate_runs_on_the_oldest_python_of_engines_images():
+    program = """
+import importlib, pkgutil
+import thermoledger.gate as package, thermoledger.net.reporter
+for module in pkgutil.iter_modules(package.__path__, "thermoledger.gate."):
+    importlib.import_module(module.name)
+readings = iter([80, 95, 80])
+package.HeatGate(92, 88, read=lambda: next(readings), poll_s=0.01).wait()
+"""
+    python = TOOLS_DIR / "pythons/3.10/bin/python"
+    if not python.exists():
+        missing("Python 3.10 is not installed")
+    command = [python, "-B", "-S", "-c", program]
+    done = subprocess.run(command, cwd=ROOT / "src", capture_output=True, text=True)
+    assert done.returncode == 0 and "heat gate cooled" in done.stderr, done.stderr

@@ -1,4 +1,6 @@
+import os
 import shutil
+import sys
 import threading
 
 import pytest
@@ -146,3 +148,64 @@ def test_a_partly_blind_guard_is_used_and_reported_without_its_secrets(monkeypat
         assert Sensors(f"guard:{guard.url.replace('//', '//me:hush@')}").read_c(0) == 93
         assert guard.authorization == "Bearer hush"
     assert "lost a sensor" in caplog.text and "hush" not in caplog.text
+
+
+@pytest.fixture
+def here(tmp_path):
+    """A sensor that works, and so could hide one that never will."""
+    write_zone(tmp_path / "here", 60)
+    return f"zones:{tmp_path / 'here'}"
+
+
+def test_a_real_guard_that_refuses_the_token_stops_the_start(here, tmp_path, monkeypatch):
+    write_zone(tmp_path / "sys/class/thermal", 70).with_name("type").write_text("acpitz\n")
+    address = f"127.0.0.1:{free_port()}"
+    names = f"{here},guard:http://{address}"
+    options = ("--source", f"sysfs:{tmp_path / 'sys'}", "--interval", 0.2, "--listen", address)
+    environment = os.environ | {"THERMOLEDGER_TOKEN": "right"}
+    with running(*THERMOLEDGER, "guard", *options, "--state-dir", tmp_path / "s", env=environment):
+        monkeypatch.setenv("THERMOLEDGER_READ_TOKEN", "right")
+        eventually(lambda: Sensors(names).read_c(0) == 70)
+        for token, message in {"hush": "refuses the token", "": "needs a token"}.items():
+            monkeypatch.setenv("THERMOLEDGER_READ_TOKEN", token)
+            with pytest.raises(
+                HeatConfigError, match=f"{address}.*{message}.*READ_TOKEN"
+            ) as raised:
+                HeatGate(92, 88, read=names)
+            assert "hush" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"code": 403}, "needs a token"),
+        ({"path": "/elsewhere"}, "not a guard: it answered 404"),
+        ({"status": {}}, "not a guard"),
+    ],
+)
+def test_other_settings_that_can_never_work_stop_the_start(change, message, here):
+    with fake_guard() as guard, pytest.raises(HeatConfigError, match=message):
+        vars(guard).update(change)
+        HeatGate(92, 88, read=f"{here},guard:{guard.url}")
+
+
+def test_https_to_a_plain_guard_stops_the_start(here):
+    with fake_guard() as guard, pytest.raises(HeatConfigError, match="TLS failed"):
+        HeatGate(92, 88, read=f"{here},guard:{guard.url.replace('http', 'https')}")
+
+
+def test_nvml_without_its_package_stops_the_start(here, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pynvml", None)
+    with pytest.raises(HeatConfigError, match="nvidia-ml-py"):
+        HeatGate(92, 88, read=f"{here},nvml")
+
+
+def test_a_sensor_that_is_not_there_yet_is_logged_at_start_and_counts_later(here, tmp_path, caplog):
+    HeatGate(92, 88, read=f"{here},guard:http://127.0.0.1:{free_port()},zones:{tmp_path}/typo")
+    assert "Connection refused" in caplog.text and f"in {tmp_path}/typo" in caplog.text
+    with fake_guard(hottest_c=95) as guard:
+        guard.code = 503
+        gate = HeatGate(92, 88, read=f"{here},guard:{guard.url}")
+        assert "answered 503" in caplog.text and not gate.should_hold()
+        guard.code = 200
+        eventually(gate.should_hold)

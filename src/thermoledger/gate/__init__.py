@@ -1,4 +1,4 @@
-"""A heat wait between prefill chunks, for any inference engine. Standard library only.
+"""A heat wait between chunks of work, for any engine or training loop. Standard library only.
 
     gate = HeatGate.from_env()
     for chunk in chunks:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from urllib.parse import urlencode
 
 from thermoledger.control.cluster.balancer_weights import COST_PATH
-from thermoledger.gate.own_gpus import ways_to_name
+from thermoledger.gate.own_gpus import own_gpu_names
 from thermoledger.gate.settings import PREFIX, ledger_url
 from thermoledger.net import http
 from thermoledger.net.listen import any_token
@@ -43,14 +43,14 @@ class HeatCost:
         cost, fresh_until_s = self._latest
         return cost if time.monotonic() <= fresh_until_s else NEUTRAL
 
-    def refresh(self, url: str, ways: list[list[str]]) -> None:
+    def refresh(self, url: str, names: list[str]) -> None:
         try:
-            cost = next((each for names in ways if (each := _ask(url, names)).gpus), NEUTRAL)
+            cost = _ask(url, names) if names else NEUTRAL
         except http.HttpError as error:
             self._report(f"the ledger gives none: {error.cause}")
             return
         self._latest = (cost, time.monotonic() + FRESH_FOR_S)
-        tried = ", ".join(name for names in ways for name in names) or "none was found"
+        tried = ", ".join(names) or "none was found"
         unknown = f"the ledger knows none of this engine's GPUs ({tried}); set {PREFIX}GPUS"
         self._report("" if cost.gpus else unknown)
 
@@ -74,8 +74,8 @@ def _ask(url: str, names: list[str]) -> Cost:
 
 
 def _follow(reference: weakref.ref[HeatCost], url: str) -> None:
-    ways = ways_to_name()  # Not on the engine's thread: NVML can hang.
+    names = own_gpu_names()  # Not on the engine's thread: NVML can hang.
     while cost := reference():
-        cost.refresh(url, ways)
+        cost.refresh(url, names)
         del cost
         time.sleep(REFRESH_S)

@@ -9,11 +9,9 @@ from thermoledger.model.workloads import pod_name
 NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
-def ways_to_name() -> list[list[str]]:
-    """The lists of names to try, best first. A pod's name needs an exporter that labels pods."""
-    if chosen := _words(variable("GPUS")[1]):
-        return [chosen]
-    return [names for names in (_visible_uuids(), _pod()) if names]
+def own_gpu_names() -> list[str]:
+    """The ledger goes by the pod where an exporter labels GPUs with it, and else by the UUIDs."""
+    return _words(variable("GPUS")[1]) or [*_pod(), *_visible_uuids()]
 
 
 def _visible_uuids() -> list[str]:

@@ -11,12 +11,11 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from thermoledger.gate.errors import HeatCancelled
 from thermoledger.gate.heat_gate import HeatGate
+from thermoledger.gate.polling import Polling
 
 # The engine takes in aborts between steps, so this is also how long one may wait.
 LONGEST_SLEEP_S = 0.05
-NEAR_HIGH_K = 4.0
 NEAR_HIGH_LASTS_S = 60.0
 
 log = logging.getLogger("thermoledger.gate")
@@ -36,8 +35,7 @@ class Hold:
         self._gate = gate
         self._throttles = throttles
         self._pipelined = pipelined
-        self._holding = False
-        self._failed = False
+        self._polling = Polling(gate)
         self._near_high_until_s = -math.inf
         self._running_chunk: Any = None
         # For each request still in prefill, the gate's total when it arrived.
@@ -106,19 +104,12 @@ class Hold:
 
     def _ask_gate(self) -> bool:
         wanted = self._has_prefill()
-        if not (wanted or self._holding):
+        if not (wanted or self._polling.holding):
             return False
-        try:
-            self._holding = self._gate.should_hold(cancelled=lambda: not wanted)
-        except HeatCancelled:
-            self._holding = False
-        except Exception:
-            if not self._failed:
-                log.exception("heat gate failed: prefill goes on without it")
-            self._holding, self._failed = False, True
-        if self._gate._is_near_high(NEAR_HIGH_K):
+        holding = self._polling.ask(wanted=wanted)
+        if self._polling.is_near_high:
             self._near_high_until_s = time.monotonic() + NEAR_HIGH_LASTS_S
-        return self._holding
+        return holding
 
     def _report(self, request_id: str) -> None:
         waited_s = self._gate.heat_wait_s - self._arrivals_s.pop(request_id)
