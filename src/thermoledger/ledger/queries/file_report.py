@@ -14,9 +14,10 @@ from thermoledger.diagnosis.presence import Seen
 from thermoledger.diagnosis.survey import Subject, Survey
 from thermoledger.history.figures import period_figures
 from thermoledger.history.periods import Period
-from thermoledger.history.summary import Summary, extend
+from thermoledger.history.stretches import MOST_READINGS_IN_A_STRETCH, summarise_apart
+from thermoledger.history.summary import Summary, extend, join
 from thermoledger.history.thresholds import Thresholds
-from thermoledger.history.tracks import value_count
+from thermoledger.history.tracks import Tracks, value_count
 from thermoledger.ledger.diagnosis.inputs import diagnosed, diagnosis_setup, subject_of
 from thermoledger.ledger.settings import LedgerSettings
 from thermoledger.model import channels
@@ -26,6 +27,7 @@ from thermoledger.model.series import Series
 from thermoledger.model.settings import SettingsFile
 
 VALUES_WORTH_A_THREAD = 20_000
+_PIECES_AT_ONCE = 64
 
 
 class Reporter:
@@ -39,7 +41,8 @@ class Reporter:
         self._devices: dict[str, Device] = {}
         self.rearm_k = self._configured.rearm_k
         self.setup = diagnosis_setup(settings)
-        self.summaries: dict[str, Summary] = {}
+        self._summaries: dict[str, Summary] = {}
+        self._short: dict[str, Tracks] = {}  # pieces that wait to be summarised together
         self.observations: dict[str, list[Observation]] = {}
         _thresholds(self._configured, thresholds_c, channels.DIE)  # refuse a bad one at once
 
@@ -51,7 +54,24 @@ class Reporter:
         """For the figures."""
         key = series.device.id
         self._devices[key] = series.device
-        self.summaries[key] = extend(self.summaries.get(key, {}), series.tracks, self.rearm_k)
+        if key in self._short or len(self._short) >= _PIECES_AT_ONCE:
+            self._count_short()
+        before = self._summaries.setdefault(key, {})
+        if max(map(len, series.tracks.values()), default=0) <= MOST_READINGS_IN_A_STRETCH:
+            self._short[key] = series.tracks
+        else:
+            self._summaries[key] = extend(before, series.tracks, self.rearm_k)
+
+    @property
+    def summaries(self) -> dict[str, Summary]:
+        self._count_short()
+        return self._summaries
+
+    def _count_short(self) -> None:
+        pieces = [(tracks, self._summaries[key]) for key, tracks in self._short.items()]
+        for key, added in zip(self._short, summarise_apart(pieces, self.rearm_k), strict=True):
+            self._summaries[key] = join([self._summaries[key], added], self.rearm_k)
+        self._short = {}
 
     def thresholds(self) -> Thresholds:
         has_die = any(channels.DIE in summary for summary in self.summaries.values())
