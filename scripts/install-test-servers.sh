@@ -3,9 +3,9 @@
 set -euo pipefail
 tools="${TOOLS_DIR:-$HOME/.cache/thermoledger-tools}"
 packages=(
-    chromium curl fonts-dejavu-core gcc haproxy iproute2 munge nftables pgbouncer postgresql
-    prometheus prometheus-alertmanager prometheus-node-exporter slurm-client slurmctld systemd
-    victoria-metrics
+    chromium curl fonts-dejavu-core gcc haproxy iproute2 munge nftables pgbouncer poppler-utils
+    postgresql prometheus prometheus-alertmanager prometheus-node-exporter slurm-client
+    slurmctld systemd victoria-metrics
 )
 
 if ! dpkg --status "${packages[@]}" >/dev/null 2>&1; then

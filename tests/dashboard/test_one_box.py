@@ -34,7 +34,9 @@ def test_one_gpu_gets_its_own_page_which_looks_stale_while_the_server_is_away(pa
         with serving_ledger(tmp_path, *words, port=port) as server:
             page.goto(str(server.base_url))
             expect(page.locator(".summary")).to_contain_text(re.compile(r"Now71\s°C"))
-            expect(page.locator("#nav a")).to_have_text(["Attention", "Actions", "Maintenance"])
+            expect(page.locator("#nav a")).to_have_text(
+                ["Attention", "Actions", "Maintenance", "Review", "Tests"]
+            )
         expect(page.locator("#pulse")).to_have_text("Not live")
         expect(page.locator("#notices")).to_contain_text("These figures are from")
         expect(page.locator("main")).to_have_css("filter", "grayscale(1)")

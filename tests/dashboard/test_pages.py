@@ -1,13 +1,16 @@
 """`report --html` and `simulate --html`, opened from disk."""
 
 import json
+import lzma
 import re
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import watched_page
 from tests.support.components import real_data
+from tests.support.paper import assert_prints_alike_from_light_and_dark, warm_dots
 from tests.support.processes import run_cli
 from thermoledger.cli.main import main
 from thermoledger.pages import standalone
@@ -52,6 +55,29 @@ def test_a_report_is_one_file_that_keeps_the_peak_and_shows_the_gap(page, browse
     with watched_page(browser, java_script_enabled=False) as plain:
         plain.goto(path.as_uri())
         assert "gpu1" in plain.locator("li").first.inner_text()
+
+
+def test_a_printed_report_has_the_whole_chart_and_its_threshold(page, tmp_path):
+    log, path = real_data("nvidia-smi-csv/single-gpu-hot-40h.csv.xz"), tmp_path / "report.html"
+    assert main(["report", str(log), "--html", str(path)]) == 0
+    sheet = assert_prints_alike_from_light_and_dark(page, path.as_uri(), tmp_path)[0]
+
+    # The band is the one wide stretch of warm dots, and the threshold is the dashes along its foot.
+    warm = warm_dots(sheet)
+    rows = np.flatnonzero(warm.sum(axis=1) > 200)
+    dashes = (np.diff(sheet.max(axis=2) < 150, axis=1)).sum(axis=1) // 2
+    assert dashes[rows[-1] : rows[-1] + 30].max() > 50
+    band = warm[rows[0] - 20 : rows[-1]]
+    left, *_, right = np.flatnonzero(band.any(axis=0))
+    depths = [part.any(axis=1).argmax() for part in np.array_split(band[:, left:right], 80, axis=1)]
+
+    # The GPU was coolest near the end, so that has to be on the paper, and in its place.
+    with lzma.open(log, "rt") as lines:
+        die_c = np.loadtxt(lines, delimiter=",", skiprows=1, usecols=4)
+    coolest = np.argmin([part.max() for part in np.array_split(die_c, 80)])
+    assert coolest > 70
+    assert np.argmax(depths) == pytest.approx(coolest, abs=1)
+    assert page.locator("canvas").first.bounding_box()["width"] > 1000
 
 
 def test_a_page_links_any_module_syntax_and_runs_no_other_script(page, tmp_path, monkeypatch):
@@ -106,3 +132,4 @@ def test_a_simulation_is_labelled_and_shows_the_figures_that_it_printed(page, tm
     expect(row.get_by_role("cell").last).to_contain_text(f"{latency_s:.1f}")
     expect(page.locator("canvas")).to_have_count(2)
     expect(page.locator(".cells")).to_have_count(6)
+    assert_prints_alike_from_light_and_dark(page, path.as_uri(), tmp_path)

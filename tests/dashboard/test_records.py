@@ -247,7 +247,7 @@ def test_a_due_row_for_one_gpu_records_that_gpu(page, server):
 
 def test_a_repair_is_recorded_from_its_incident_and_decisions_are_listed(page, server):
     visit(page, server, "")
-    incident = page.locator("article").filter(has_text=f"{HOST}/gpu2")
+    incident = page.locator("article").filter(has_text="on gpu2")
     button(incident, "Acknowledge…").click()
     page.get_by_label("Note").fill("paste is ordered")
     button(page, "Acknowledge").click()

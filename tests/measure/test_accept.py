@@ -8,6 +8,8 @@ from tests.measure.burns import burn
 from tests.support.components import real_data
 from tests.support.fake_nvml import FakeNvml
 from tests.support.processes import run_cli
+from thermoledger.ledger.ledger import open_ledger
+from thermoledger.pages.sheets.kept import kept_results, kept_sheet
 
 
 def verdicts(result):
@@ -120,7 +122,12 @@ def test_it_wraps_a_burn_in_and_stops_one_that_overheats(tmp_path, die_c, ending
     nvml.set(die_c=die_c, power_mw=690_000, utilization_pct=100)
     flags = "--source=nvml", "--interval=0.1", "--min-seconds=0.5", "--limit=100", "--json"
     script = f"echo burning; sleep 1; {ending}"
-    done = run_cli("accept", *flags, "--", "sh", "-c", script, env=nvml.env)
+    with open_ledger(tmp_path / "state") as ledger:
+        command = "--state-dir", tmp_path / "state", "--", "sh", "-c", script
+        done = run_cli("accept", *flags, *command, env=nvml.env)
+        (kept,) = kept_results(ledger.database)
+        assert "echo burning" not in repr((kept, kept_sheet(ledger.database, kept.id)))
+    assert (kept.source, len(kept.device_ids)) == ("sh", 1)
     assert done.returncode == status, done.stdout
     assert words in json.loads(done.stdout)["devices"][0]["reason"]
     assert die_c > 100 or "burning" in done.stderr

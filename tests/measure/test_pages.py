@@ -3,6 +3,7 @@ import pytest
 from tests.measure.burns import burn
 from tests.measure.test_tune import TABLE
 from tests.support.browser import chromium, watched_page
+from tests.support.paper import assert_prints_alike_from_light_and_dark
 
 HOST = "<img src=x onerror=alert(1)>"
 A4_WIDTH_PX = 718
@@ -28,7 +29,7 @@ def test_a_page_has_the_answer_and_plots_and_fits_the_paper(
     }[command]
     _, text = cli(command, *words, "--html", tmp_path / "page.html")
     with watched_page(browser, viewport={"width": A4_WIDTH_PX, "height": 1000}) as page:
-        page.goto((tmp_path / "page.html").as_uri())
+        assert_prints_alike_from_light_and_dark(page, (tmp_path / "page.html").as_uri(), tmp_path)
         page.emulate_media(media="print")
         assert page.inner_text("h1") == text.splitlines()[0]
         assert page.locator("figure svg").count() >= 2

@@ -134,7 +134,7 @@ def _page(
         "dated": dated,
         "incidents": fleet.incidents[:_INCIDENTS],
         "incident_count": len(fleet.incidents),
-        "review": fleet.review and _review_data(fleet.review),
+        "review": fleet.review and review_data(fleet.review),
         "first_s": first_s,
         "last_s": last_s,
         "rows": [_table_row(row, figures) for row, figures in zip(rows, everything, strict=True)],
@@ -154,7 +154,7 @@ def _page(
     return render("Thermal report", "report.js", data, plain)
 
 
-def _review_data(review: Review) -> dict[str, Any]:
+def review_data(review: Review) -> dict[str, Any]:
     return {
         "since_s": review.since_s,
         "until_s": review.until_s,

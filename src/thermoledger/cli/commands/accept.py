@@ -4,11 +4,13 @@ import argparse
 import shlex
 import time
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from pathlib import Path
 
 from thermoledger.cli.options.common import add_sources, number_between
 from thermoledger.cli.options.inputs import print_notes
-from thermoledger.cli.options.ledger import add_ledger_options, open_chosen_ledger
+from thermoledger.cli.options.ledger import open_chosen_ledger
+from thermoledger.cli.options.results import add_result_options, save_result
 from thermoledger.cli.options.runs import add_run_logs, read_node_logs, tell
 from thermoledger.cli.render.output import warn
 from thermoledger.cli.render.progress import Progress
@@ -71,7 +73,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         )
     add_run_logs(parser)
     add_sources(parser)
-    add_ledger_options(parser)
+    add_result_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -91,10 +93,12 @@ def run(args: argparse.Namespace) -> int:
         facts = [("Logs", Path(args.files[0]).name + more)]
     verdict = worst(found.verdict for _, found in judged)
     document = {"verdict": verdict, "devices": [f for _, f in judged], "criteria": criteria}
-    show(args, document, lambda: accept_sheet(judged, criteria, facts))
+    make_sheet = cache(lambda: accept_sheet(judged, criteria, facts))
+    show(args, document, make_sheet)
     print_notes(notes)
     if args.save_baseline:
         _save_baselines(args, judged)
+    save_result(args, "accept", make_sheet, [each.device for each, _ in judged])
     return EXIT_STATUS[verdict]
 
 

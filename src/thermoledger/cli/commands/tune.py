@@ -4,12 +4,14 @@ import argparse
 import os
 import re
 import shlex
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
 
-from thermoledger.cli.options.common import add_config, add_sources, add_state_dir, number_between
+from thermoledger.cli.options.common import add_sources, number_between
+from thermoledger.cli.options.results import add_result_options, save_result
 from thermoledger.cli.options.runs import percent_between, tell
 from thermoledger.cli.render.sheet import add_sheet_options, check_page, show
 from thermoledger.measure.tuning.document import sweep_json
@@ -80,26 +82,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="its group is the speed that COMMAND prints (default: N tokens/s, or its run time)",
     )
     add_sources(parser)
-    add_state_dir(parser)
-    add_config(parser)
+    add_result_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     if sum(map(bool, (args.url, args.table, args.command))) != 1:
         raise ThermoledgerError("give one of --url ENGINE, --table FILE and -- COMMAND")
     check_page(args, [args.table])
+    gpus: list[Device] = []
     if args.table:
         text = read_text(args.table, "a sweep's table", _MAX_TABLE_MIB)
         sweep, facts = sweep_of_table(text, str(args.table)), [("Table", args.table.name)]
     else:
-        sweep, facts = _live_sweep(args)
+        sweep, facts, gpus = _live_sweep(args)
     choice = recommend(sweep, args.budget)
     document = sweep_json(sweep, choice, args.budget) | {"install": install_command(sweep, choice)}
-    show(args, document, lambda: tune_sheet(sweep, choice, args.budget, facts, not args.table))
+    make_sheet = cache(lambda: tune_sheet(sweep, choice, args.budget, facts, not args.table))
+    show(args, document, make_sheet)
+    save_result(args, "tune", make_sheet, gpus)
     return 0
 
 
-def _live_sweep(args: argparse.Namespace) -> tuple[Sweep, Facts]:
+def _live_sweep(args: argparse.Namespace) -> tuple[Sweep, Facts, list[Device]]:
     from thermoledger.actuators.hardware.nvml import select_gpus
     from thermoledger.guard.settings import GuardSettings
     from thermoledger.measure.tuning.procedure import Plan, run_sweep
@@ -132,8 +136,9 @@ def _live_sweep(args: argparse.Namespace) -> tuple[Sweep, Facts]:
         rig = LiveRig(caps, load, recorder, uuids, tell)
         plan = Plan(lever, caps.lowest, caps.highest, duration_s, load.phases, args.steps)
         sweep = run_sweep(rig, plan, tell)
-        gpus = [(f"GPU {r.device.index}", f"{r.device.name}, {r.device.id}") for r in rig.runs()]
-    return msgspec.structs.replace(sweep, counts_tokens=load.counts_tokens), [*facts, *gpus]
+        gpus = [each.device for each in rig.runs()]
+    facts += [(f"GPU {gpu.index}", f"{gpu.name}, {gpu.id}") for gpu in gpus]
+    return msgspec.structs.replace(sweep, counts_tokens=load.counts_tokens), facts, gpus
 
 
 def _load(args: argparse.Namespace) -> tuple["Load", Facts]:

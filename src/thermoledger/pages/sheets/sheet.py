@@ -1,4 +1,7 @@
-"""A result: the short answer, then a table, remarks and plots."""
+"""A result: the short answer, then a table, remarks and plots.
+
+A ledger keeps sheets as JSON, so fields may be added but not changed.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

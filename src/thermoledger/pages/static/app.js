@@ -12,6 +12,8 @@ import { maintenanceView } from "./maintenance.js";
 import { empty, prose, sentence } from "./parts.js";
 import { discardPlots, repaint } from "./plot.js";
 import { racksView } from "./racks.js";
+import { resultsView } from "./results.js";
+import { reviewView } from "./review.js";
 
 const PAUSE_MS = 2000;
 // However slow the server is, figures older than this must not pass for live ones.
@@ -23,9 +25,13 @@ const VIEWS = {
   heatmap: ["Heatmap", heatmapView],
   actions: ["Actions", actionsView],
   maintenance: ["Maintenance", maintenanceView],
+  review: ["Review", reviewView],
+  tests: ["Tests", resultsView],
   device: [null, deviceView],
 };
 const FLEET_VIEWS = ["racks", "heatmap"];
+// These can have something to show in a ledger with no readings.
+const RECORD_VIEWS = ["actions", "tests"];
 
 const byId = (id) => document.getElementById(id);
 let view, viewKey, timer, freshMs, state;
@@ -49,7 +55,7 @@ function route() {
     .filter(([each, [name]]) => name && (state.gpu_count > 1 || !FLEET_VIEWS.includes(each)))
     .map(([each, [name]]) => h("a", { href: `#/${each}`, "aria-current": each === path && "page" }, name));
   fill(byId("nav"), links);
-  if (!state.device_count) mount(`empty ${state.loading}`, welcomeView);
+  if (!state.device_count && !RECORD_VIEWS.includes(path)) mount(`empty ${state.loading}`, welcomeView);
   else if (!path && state.only_id) mount(`${visits} ${state.only_id}`, () => deviceView(state.only_id));
   else mount(`${visits} ${path}`, VIEWS[path][1]);
 }

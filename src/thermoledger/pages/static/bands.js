@@ -174,12 +174,14 @@ function rulesOf({ main, thresholds, slowdownC, ceilingC }, names) {
 }
 
 /** The main sensor takes its colour only above its threshold, so that debt stands out. */
-function paintOf(plot, { main, thresholds }, name) {
+function paintOf(plot, { main, thresholds }, name, opacity = 1) {
+  // In the colours themselves, since a printed gradient ignores the canvas's alpha.
+  const tint = (tone) => colour(tone).replace(")", `, ${opacity})`);
   const edge = name === main && thresholds[name] != null ? plot.valToPos(thresholds[name], "y", true) : NaN;
-  if (!Number.isFinite(edge)) return colour(name);
+  if (!Number.isFinite(edge)) return tint(name);
   const gradient = plot.ctx.createLinearGradient(0, edge - 1, 0, edge + 1);
-  gradient.addColorStop(0, colour(name));
-  gradient.addColorStop(1, colour("quiet-line"));
+  gradient.addColorStop(0, tint(name));
+  gradient.addColorStop(1, tint("quiet-line"));
   return gradient;
 }
 
@@ -235,7 +237,7 @@ function paintUnder(plot, shown, names) {
         const height = Math.max(2 * scale, plot.valToPos(low[column], "y", true) - top);
         ctx.rect(left, top, Math.max(scale, Math.floor(edge(column + 1)) - left), height);
       });
-      Object.assign(ctx, { fillStyle: paintOf(plot, shown, name), globalAlpha: name === shown.main ? 0.34 : 0.2 });
+      ctx.fillStyle = paintOf(plot, shown, name, name === shown.main ? 0.34 : 0.2);
       ctx.fill();
     }
   });

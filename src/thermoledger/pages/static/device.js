@@ -9,6 +9,7 @@ import { coverageTable, cyclesCard, findingList, headlineFigures, sensorTable } 
 import { DAY_S, amount, celsius, moment, number, place } from "./format.js";
 import { historyPanel } from "./history.js";
 import { card, empty, figure, sentence, table, verdictLine } from "./parts.js";
+import { resultsCard } from "./results.js";
 import { doneWords, lastRead, nowValue, periodWords } from "./story.js";
 import { actionList } from "./timeline.js";
 import { exposureCard, linksCard, resistanceCard } from "./trends.js";
@@ -21,11 +22,11 @@ const NO_NAME = { row: null, problem: "this address names no device" };
 export function deviceView(onlyId) {
   const id = onlyId ?? chosen("id");
   const [heading, summary, sensors, coverage, done, slot] = [h("header.heading.split"), h("div"), h("div"), h("div"), h("div"), h("div")];
-  const [history, boxes] = [historyPanel(), boxCards()];
+  const [history, boxes, results] = [historyPanel(), boxCards(), resultsCard()];
   const [exposure, cycles, resistance, links] = [exposureCard(), cyclesCard("By range, since monitoring began"), resistanceCard(), linksCard()];
   const coverageCard = card("Measured and estimated", "No sensor reads the estimated parts", coverage);
   const pairs = h(".pairs", exposure.element, resistance.element, cycles.element, links.element, coverageCard, card("Sensors", null, sensors));
-  const body = h(".stack", { hidden: true }, boxes.element, summary, history.element, pairs, card("Actions", "In the last 30 days", done), slot);
+  const body = h(".stack", { hidden: true }, boxes.element, summary, history.element, pairs, card("Actions", "In the last 30 days", done), results.element, slot);
   const [paceTrends, paceActions] = [paced(), paced()];
   const view = { title: "Device", element: h("div", heading, body), refresh };
 
@@ -49,6 +50,7 @@ export function deviceView(onlyId) {
     await history.refresh(device, state);
     await Promise.all([
       paceTrends(`${figures.model?.resistance_k_per_w} ${row.sensor}`, 30, () => showTrends(device, isGpu)),
+      results.refresh(row.id),
       paceActions(JSON.stringify(row.done), 30, async () => {
         const { actions } = await get("ui/actions", { id: row.id, span_s: 30 * DAY_S, traffic: false });
         const none = h("p.soft", "No guard, gate or cooldown has had to act on it.");

@@ -6,7 +6,8 @@ import { cyclesCard, findingList, headlineFigures, modelWords, sensorTable } fro
 import { amount, celsius, count, duration, level, moment, number, place, words } from "./format.js";
 import { heatmap, peakKey } from "./heat.js";
 import { incidentsCard } from "./incidents.js";
-import { card, mark, prose, sentence, table, verdictLine } from "./parts.js";
+import { card, mark, sentence, table, verdictLine } from "./parts.js";
+import { reviewCards } from "./reviewed.js";
 
 const data = JSON.parse(document.getElementById("data").textContent);
 const page = document.getElementById("view");
@@ -28,28 +29,6 @@ function heading() {
   const when = `${moment(data.first_s, "year day time")} to ${moment(data.last_s, "year day time zone")}`;
   const period = `${duration(data.last_s - data.first_s)}${data.dated ? `, from ${when}` : " with no dates"}`;
   return h("header.heading", h("p.kicker", data.title), h("h1", title), h("p.soft", `${period}. Read from ${data.inputs.join(", ")}.`));
-}
-
-function reviewCards({ cost, change, nodes, jobs, jobs_words: jobsWords }) {
-  const nodeColumns = [
-    ["Node", (node) => h("b", node.host ?? "This host"), "tight"],
-    ["Why", (node) => node.reason],
-    ["What to do", (node) => prose(node.next_step)],
-    ["GPU-hours lost", (node) => amount(node.lost_gpu_hours), "num"],
-  ];
-  const jobColumns = [
-    ["Job", (job) => job.name],
-    ["GPUs", (job) => number(job.gpu_count), "num"],
-    ["GPU-hours", (job) => amount(job.gpu_hours), "num"],
-    ["Lost", (job) => amount(job.lost_gpu_hours), "num"],
-    ["Waited, estimate", (job) => amount(job.estimated_waited_gpu_hours), "num"],
-    ["Slowest", (job) => job.slowest],
-  ];
-  return [
-    card("What heat cost", null, h("p", cost.join(" ")), h("p.soft", change)),
-    card("Nodes to open", null, nodes.length ? table("Nodes to open", nodeColumns, nodes) : h("p.soft", "None.")),
-    card("Jobs", jobsWords, jobs.length > 0 && table("Jobs that heat hit", jobColumns, jobs)),
-  ];
 }
 
 function overview() {

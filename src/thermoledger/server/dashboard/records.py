@@ -3,12 +3,12 @@
 from fastapi import FastAPI, Request, Response
 
 from thermoledger.server.context import Context
-from thermoledger.server.dashboard import actions, maintenance
+from thermoledger.server.dashboard import actions, maintenance, results, review
 from thermoledger.server.responses import json_response
 
 
 def install(app: FastAPI, context: Context) -> None:
-    for part in (actions, maintenance):
+    for part in (actions, maintenance, review, results):
         part.install(app, context)
 
     @app.get("/api/ui/access", include_in_schema=False)
