@@ -1,10 +1,15 @@
-"""How soon the demo can be browsed, and how fast the dashboard draws in Chromium.
+"""How fast the dashboard draws in Chromium, and how soon the demo can be browsed.
 
-python -m benchmarks.dashboard [demo] [fleet] [--gpus N] [--keep DIR]
+python -m benchmarks.dashboard [fleet] [chart] [demo] [--gpus N...]
+
+The fleets are those of `benchmarks.fleet`: each GPU has a day of history and is scraped every 5 s,
+and timing starts once all are assessed. Each load has an empty cache, and is timed from navigation
+to the first frame that has the named parts. The peer is the least that a page would wait if it
+fetched every device's figures.
 """
 
 import argparse
-import itertools
+import contextlib
 import re
 import statistics
 import subprocess
@@ -12,25 +17,23 @@ import tempfile
 import time
 from pathlib import Path
 
-import httpx
 import numpy as np
 from playwright.sync_api import Browser
 
+from benchmarks.fleet_history import seed, seed_checkpoints
+from benchmarks.fleet_load import DAY_S, GPUS_PER_NODE, INTERVAL_S, gpu
+from benchmarks.fleet_processes import Server, running_exporters
 from tests.support.browser import chromium
-from tests.support.exporter import dcgm_text, gpu_uuid, serving
-from tests.support.processes import THERMOLEDGER, eventually, running
+from tests.support.processes import THERMOLEDGER, running
 from tests.support.server import serving_ledger
 from thermoledger.ledger.ledger import open_ledger
-from thermoledger.ledger.recording.importing import import_series
-from thermoledger.ledger.state_dir import LEDGER_FILE
-from thermoledger.model.devices import gpu_device
 from thermoledger.model.series import Series, Track
 
-DAY_S = 86_400
-GPUS_PER_HOST, HOSTS_PER_RACK = 8, 5
-LONG_DAYS, LONG_INTERVAL_S = 90, 5
+LONG_DAYS = 90
 SPIKE_C, SPIKE_EVERY_S = 99.0, 2 * DAY_S  # each lasts one reading
 LOADS = 7
+PATIENCE_S = 900
+FIRST_VIEW = ".incident", ".story dd", ".rank .name"
 # Resolves in the first frame after these are all on the page, with the time since navigation.
 _DRAWN = """(selectors) => new Promise((done) => {
   const look = () => selectors.every((s) => document.querySelector(s))
@@ -39,30 +42,7 @@ _DRAWN = """(selectors) => new Promise((done) => {
 })"""
 
 
-def place(host: int) -> dict[str, str]:
-    return {"rack": f"r{host // HOSTS_PER_RACK}", "height": str(8 * (host % HOSTS_PER_RACK))}
-
-
-def history(number: int, end_s: float) -> Series:
-    """A day of each GPU, and 90 days of the first."""
-    host, index = divmod(number, GPUS_PER_HOST)
-    days, interval_s = (1, 60) if number else (LONG_DAYS, LONG_INTERVAL_S)
-    time_s = end_s + np.arange(-days * DAY_S, 0, interval_s)
-    random = np.random.default_rng(number)
-    power_w = np.repeat(random.uniform(100, 700, len(time_s) // 20), 20).round()
-    die_c = np.round(random.uniform(25, 35) + 0.065 * power_w + random.normal(0, 0.4, len(time_s)))
-    if not number:
-        die_c[DAY_S // interval_s :: SPIKE_EVERY_S // interval_s] = SPIKE_C
-    name = f"node{host}"
-    device = gpu_device(
-        uuid=gpu_uuid(name, index), host=name, index=index, labels=tuple(place(host).items())
-    )
-    values = {"die": die_c, "power_w": power_w}
-    return Series(device, {key: Track(time_s, each, interval_s) for key, each in values.items()})
-
-
 def draw_s(browser: Browser, url: str, *selectors: str) -> str:
-    """Each load has an empty cache."""
     times_s = []
     for _ in range(LOADS):
         with browser.new_context(viewport={"width": 1280, "height": 900}) as context:
@@ -72,36 +52,60 @@ def draw_s(browser: Browser, url: str, *selectors: str) -> str:
     return f"median {statistics.median(times_s):.2f} s, slowest {max(times_s):.2f} s"
 
 
-def measure_fleet(gpus: int, folder: Path) -> None:
-    if not (folder / LEDGER_FILE).exists():
-        with open_ledger(folder) as ledger:
-            now_s = time.time()
-            import_series(ledger, (history(number, now_s) for number in range(gpus)), now_s)
-    scrapes = itertools.count()
+def measure_fleet(browser: Browser, gpus: int) -> None:
+    nodes = gpus // GPUS_PER_NODE
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        exporters_url, targets = stack.enter_context(running_exporters(nodes)), folder / "targets"
+        targets.write_text("".join(f"{exporters_url}/{node}\n" for node in range(nodes)))
+        seed(folder / "state", None, nodes)
+        with open_ledger(folder / "state") as ledger:
+            seed_checkpoints(ledger, [folder / "state"], nodes)
+        server = Server(0, ["--state-dir", folder / "state"], targets)
+        stack.callback(server.kill)
+        server.start()
+        while not is_assessed(server):
+            assert time.monotonic() < server.started_s + PATIENCE_S, "it was never assessed"
+            time.sleep(2)
+        url = f"{server.client.base_url}/#/"
+        print(f"{nodes * GPUS_PER_NODE:,} GPUs; {LOADS} loads of each view", flush=True)
+        for name, path, selectors in (
+            ("first view", "", FIRST_VIEW),
+            ("with its plots", "", (*FIRST_VIEW, ".lead canvas", ".strip span")),
+            ("racks", "racks", (".gpu",)),
+        ):
+            print(f"  {name + ':':<16}{draw_s(browser, url + path, *selectors)}", flush=True)
+        answer = server.get("/api/v1/devices")
+        took = f"{answer.elapsed.total_seconds():.2f} s, {len(answer.content) / 1e6:.1f} MB"
+        print(f"  peer, only fetching every device: {took}", flush=True)
 
-    def exporter(request) -> str:
-        host, fields = int(request.path[1:]), {"GPU_TEMP": 60, "POWER_USAGE": next(scrapes) % 700}
-        return dcgm_text([fields] * GPUS_PER_HOST, f"node{host}", **place(host))
 
-    with serving(exporter) as exporters, chromium() as browser:
-        targets = folder / "targets"
-        targets.write_text("".join(f"{exporters}/{n}\n" for n in range(gpus // GPUS_PER_HOST)))
-        with serving_ledger(folder, "--source", f"scrape:@{targets}") as server:
-            eventually(lambda: not server.get("/api/ui/state").json()["loading"], 3600)
-            measure_views(browser, server, gpus)
+def is_assessed(server: Server) -> bool:
+    counts = server.get("/api/ui/attention", size=1).json()["counts"]
+    has_incidents = server.get("/api/ui/incidents").json()["count"] > 0
+    return has_incidents and not (counts["unassessed"] or counts["silent"])
 
 
-def measure_views(browser: Browser, server: httpx.Client, gpus: int) -> None:
-    url, first = f"{server.base_url}/#/", gpu_uuid("node0", 0)
-    print(f"{gpus:,} GPUs, scraped every 5 s; {LOADS} loads of each view")
-    print("  first view, its text:  ", draw_s(browser, url, ".story dd", ".rank .name"))
-    print("  first view, all plots: ", draw_s(browser, url, ".lead canvas", ".strip span"))
-    started_s = time.monotonic()
-    size = len(server.get("/api/v1/devices").content)
-    took_s = time.monotonic() - started_s
-    print(f"  peer, only fetching every device: {took_s:.2f} s, {size / 1e6:.1f} MB")
-    chart_url = f"{url}device?id={first}&span={LONG_DAYS * DAY_S}"
-    print("  90-day chart:          ", draw_s(browser, chart_url, ".bands canvas"))
+def long_history(end_s: float) -> Series:
+    time_s = end_s + np.arange(-LONG_DAYS * DAY_S, 0, INTERVAL_S)
+    random = np.random.default_rng(0)
+    power_w = np.repeat(random.uniform(100, 700, len(time_s) // 20), 20).round()
+    die_c = np.round(30 + 0.065 * power_w + random.normal(0, 0.4, len(time_s)))
+    die_c[DAY_S // INTERVAL_S :: SPIKE_EVERY_S // INTERVAL_S] = SPIKE_C
+    values = {"die": die_c, "power_w": power_w}
+    return Series(gpu(0, 0), {key: Track(time_s, each, INTERVAL_S) for key, each in values.items()})
+
+
+def measure_chart(browser: Browser) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        with open_ledger(Path(scratch)) as ledger:
+            ledger.add(long_history(time.time()))
+        with serving_ledger(Path(scratch)) as server:
+            draw_chart(browser, f"{server.base_url}/#/?span={LONG_DAYS * DAY_S}")
+
+
+def draw_chart(browser: Browser, chart_url: str) -> None:
+    print(f"{LONG_DAYS}-day chart: {draw_s(browser, chart_url, '.bands canvas')}")
     page = browser.new_page()
     with page.expect_response(re.compile("api/ui/chart")) as response:
         page.goto(chart_url)
@@ -111,35 +115,38 @@ def measure_views(browser: Browser, server: httpx.Client, gpus: int) -> None:
         f"  of {LONG_DAYS * DAY_S // SPIKE_EVERY_S} one-reading spikes, its band shows "
         f"{die['high'].count(SPIKE_C)}; peer, a line of means: {means}"
     )
+    page.close()
 
 
-def measure_demo() -> None:
-    with chromium() as browser:
-        page, started_s = browser.new_page(), time.monotonic()
-        command = *THERMOLEDGER, "demo", "--listen", "127.0.0.1:0"
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
-        with running(*command, **pipes) as process:
-            page.goto(next(line for line in process.stdout if "Dashboard" in line).split()[1])
-            for what, selector in (
-                ("first view drawn", ".lead canvas"),
-                ("paste diagnosed", ".lead >> text=Cooling drift"),
-                ("cooldown shown", ".cooling"),
-            ):
-                page.wait_for_selector(selector, timeout=180_000)
-                print(f"demo: {what} after {time.monotonic() - started_s:.1f} s")
+def measure_demo(browser: Browser) -> None:
+    page, started_s = browser.new_page(), time.monotonic()
+    command = *THERMOLEDGER, "demo", "--listen", "127.0.0.1:0"
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
+    with running(*command, **pipes) as process:
+        page.goto(next(line for line in process.stdout if "Dashboard" in line).split()[1])
+        for what, selector in (
+            ("first view drawn", ".lead canvas"),
+            ("paste diagnosed", ".incident >> text=Cooling drift"),
+        ):
+            page.wait_for_selector(selector, timeout=180_000)
+            print(f"demo: {what} after {time.monotonic() - started_s:.1f} s")
+        page.close()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["demo", "fleet"])
-    parser.add_argument("--gpus", type=int, default=1000)
-    parser.add_argument("--keep", type=Path, help="build the fleet's ledger here, or reuse it")
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("parts", nargs="*", default=["fleet", "chart", "demo"])
+    parser.add_argument("--gpus", type=int, nargs="+", default=[1000, 10_000])
     args = parser.parse_args()
-    if "demo" in args.parts:
-        measure_demo()
-    if "fleet" in args.parts:
-        with tempfile.TemporaryDirectory() as scratch:
-            measure_fleet(args.gpus, args.keep or Path(scratch))
+    with chromium() as browser:
+        for gpus in args.gpus if "fleet" in args.parts else ():
+            measure_fleet(browser, gpus)
+        if "chart" in args.parts:
+            measure_chart(browser)
+        if "demo" in args.parts:
+            measure_demo(browser)
 
 
 if __name__ == "__main__":
