@@ -2,7 +2,10 @@
 
 import time
 
+import pytest
+
 from tests.support.exporter import dcgm_text, serving
+from tests.support.fake_nvml import FakeNvml
 from tests.support.processes import eventually
 from tests.support.server import serving_ledger
 from thermoledger import api
@@ -32,6 +35,26 @@ def test_a_jump_leads_at_once_and_a_lost_source_is_unknown_at_once(tmp_path):
             # Long before the last readings would have stopped holding.
             assert all(gpu["age_s"] < 60 for gpu in gpus(server))
             assert [level for _, level in levels(server)] == ["critical", *["unknown"] * 3]
+
+
+@pytest.mark.parametrize("source", ["nvml", "nvidia-smi"])
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_gpu_that_its_driver_calls_lost_is_missing_at_once_and_not_cool(tmp_path, source, count):
+    driver = FakeNvml(tmp_path / "driver", count=count)
+    driver.install_nvidia_smi()
+    driver.set(0, die_c=84)
+    words = "--source", source, "--interval", "0.2"
+    with serving_ledger(tmp_path / "state", *words, env=driver.env) as server:
+        eventually(lambda: levels(server)[:1] == [(0, "warm")])
+        driver.set(0, lost=1)
+        (finding,) = eventually(lambda: gpus(server)[0]["findings"])
+        lost = gpus(server)[0]
+        assert (finding["kind"], finding["cause"]) == ("missing", "lost")
+        assert "Last read: die 84 °C" in finding["reason"]
+        assert lost["verdict"]["level"] == "critical"
+        assert "die" not in lost["now"]
+        driver.set(0, lost=0, die_c=50)
+        eventually(lambda: gpus(server)[0]["now"].get("die") == 50)
 
 
 def test_status_of_a_large_fleet_comes_from_the_checkpoint_and_the_journal(tmp_path, monkeypatch):

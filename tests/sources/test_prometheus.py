@@ -21,7 +21,10 @@ from thermoledger.cli.options import prometheus as prometheus_input
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.net import http
 from thermoledger.sources.base import SourceError
+from thermoledger.sources.exporters.identity import Identifier
 from thermoledger.sources.prometheus import history
+from thermoledger.sources.prometheus.assemble import assemble
+from thermoledger.sources.prometheus.client import RawSeries
 from thermoledger.sources.prometheus.history import DAY_S, read_history
 
 SERVERS = ("prometheus", "victoria_metrics")
@@ -271,3 +274,13 @@ def test_serve_follows_a_prometheus_that_scrapes_an_exporter(tmp_path):
                 ]
             )
     assert (device["id"], device["sensors"]["die"]["peak_c"]) == (gpu_uuid("node-1", 0), 80)
+
+
+def test_impossible_power_is_left_out_with_one_note(caplog):
+    labels = {"__name__": POWER, "UUID": gpu_uuid("spiky", 0), "Hostname": "spiky", "gpu": "0"}
+    series = RawSeries(labels, np.arange(5.0), np.array([90.0, 95, 2900, 92, 91]))
+    for _ in range(2):
+        ((_, columns),) = assemble([series], Identifier())
+        assert columns["power_w"][1].tolist() == [90, 95, 92, 91]
+    (note,) = caplog.messages
+    assert note.startswith("spiky/gpu0: impossible power values")

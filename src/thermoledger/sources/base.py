@@ -2,6 +2,7 @@
 
 from typing import Literal, Protocol
 
+from thermoledger.model.devices import Device
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.readings import Reading
 
@@ -14,6 +15,7 @@ class SourceError(ThermoledgerError):
         self.fault: Fault = fault
         self.reason = reason
         self.fix = fix
+        self.fallen_off_bus: Device | None = None  # the GPU, where its driver says so
 
 
 class Source(Protocol):

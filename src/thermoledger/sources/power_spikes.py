@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from thermoledger.model.series import Floats
 
+IMPOSSIBLE_POWER = "impossible power values, far above what the GPU can draw, are left out"
 _KILOWATT = 1000.0
 _LOWEST_POWER_LIMIT_W = 10.0
 

@@ -12,6 +12,7 @@ from thermoledger.ledger.diagnosis.inputs import Setup, diagnosed
 from thermoledger.ledger.ledger import Ledger
 from thermoledger.ledger.queries.device_history import DeviceHistory
 from thermoledger.ledger.records.incidents import add_incidents
+from thermoledger.model.channels import LOST
 from thermoledger.model.series import CLOCK_SKEW_S
 from thermoledger.store.blocks import DAY_S
 
@@ -43,6 +44,8 @@ def device_status(ledger: Ledger, device_id: str, at_s: float) -> DeviceFigures:
                 for stored in (seen, recent)
             )
     last_seen_s = max((part.last_s for part in seen.values()), default=None)
+    # What was read before a GPU fell off the bus is not its present.
+    lost_s = recent[LOST].last_s if LOST in recent else -math.inf
     present = Present(
         first_seen_s=history.first_s,
         last_seen_s=last_seen_s,
@@ -50,7 +53,7 @@ def device_status(ledger: Ledger, device_id: str, at_s: float) -> DeviceFigures:
         now={
             channel: part.last_value
             for channel, part in recent.items()
-            if not part.count and part.holds_until(at_s)
+            if not part.count and part.holds_until(at_s) and part.last_s >= lost_s
         },
         figures_at_s=at_s,
         last={channel: part.last_value for channel, part in recent.items() if part.heat},

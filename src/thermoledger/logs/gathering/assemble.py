@@ -13,14 +13,14 @@ from itertools import pairwise
 import numpy as np
 
 from thermoledger.logs.gathering.intervals import StatedIntervals
-from thermoledger.logs.gathering.recording import CONFLICT, IMPOSSIBLE_POWER, MAX_DEVICES, Recording
+from thermoledger.logs.gathering.recording import CONFLICT, MAX_DEVICES, Recording
 from thermoledger.logs.gathering.spool import Rows, Spool
 from thermoledger.logs.options import LogNotes, LogOptions
 from thermoledger.model import channels as ch
 from thermoledger.model.devices import Device, host_device
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.series import Floats, Series, Track, gap_limit_s, usual_interval_s
-from thermoledger.sources.power_spikes import power_spikes
+from thermoledger.sources.power_spikes import IMPOSSIBLE_POWER, power_spikes
 
 COMPARED_S = 600.0
 

@@ -181,5 +181,4 @@ class LogFile:
         recording.runs.append(self._spool.write(rows))
 
 
-IMPOSSIBLE_POWER = "impossible power values, far above what the GPU can draw, are left out"
 CONFLICT = "rows with the same time and device give different temperatures; the highest counts"

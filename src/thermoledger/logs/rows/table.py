@@ -14,12 +14,13 @@ from thermoledger.logs.columns import names as co
 from thermoledger.logs.columns.clock import Clock
 from thermoledger.logs.columns.layout import Column, Layout, check
 from thermoledger.logs.columns.names import Meaning, Owner
-from thermoledger.logs.gathering.recording import IMPOSSIBLE_POWER, MAX_DEVICES, LogFile
+from thermoledger.logs.gathering.recording import MAX_DEVICES, LogFile
 from thermoledger.logs.options import MAX_EXAMPLES, NoTemperatureError, quoted
 from thermoledger.model import channels as ch
 from thermoledger.model.devices import Device, Limits, host_device
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.series import CLOCK_SKEW_S, Floats
+from thermoledger.sources.power_spikes import IMPOSSIBLE_POWER
 
 LINE = "line"
 SAMPLE_ROWS = 1000

@@ -5,6 +5,7 @@ import threading
 
 import pynvml
 
+from thermoledger.model.devices import Device
 from thermoledger.model.readings import Reading
 from thermoledger.sources.base import Fault, SourceError
 from thermoledger.sources.nvidia.nvml_gpu import NvmlGpu
@@ -46,10 +47,13 @@ _FAULTS: dict[int, tuple[Fault, str, str]] = {
 }
 
 
-def translate(error: pynvml.NVMLError, subject: str) -> SourceError:
+def translate(error: pynvml.NVMLError, subject: str, gpu: Device | None = None) -> SourceError:
     if error.value in _FAULTS:
         fault, cause, fix = _FAULTS[error.value]
-        return SourceError(fault, f"{subject}: {cause}", fix)
+        problem = SourceError(fault, f"{subject}: {cause}", fix)
+        if error.value == pynvml.NVML_ERROR_GPU_IS_LOST:
+            problem.fallen_off_bus = gpu
+        return problem
     return SourceError("failed", f"{subject}: {error} (NVML error {error.value})")
 
 
@@ -80,7 +84,7 @@ class NvmlSource:
         self._host = host
         self._started = False
         self._gpus: dict[str, NvmlGpu] = {}
-        self._seen: dict[int, str] = {}  # the last UUID at each index
+        self._seen: dict[int, NvmlGpu] = {}  # the last at each index
         self._unreachable: list[SourceError] = []
         self._scanned_s = 0.0
 
@@ -107,7 +111,7 @@ class NvmlSource:
             try:
                 readings.append(gpu.read(now_s))
             except pynvml.NVMLError as error:
-                problems.append(translate(error, gpu.label))
+                problems.append(translate(error, gpu.label, gpu.device))
             except SourceError as error:
                 problems.append(error)
         self.problems = problems
@@ -128,12 +132,13 @@ class NvmlSource:
         for index in range(count):
             try:
                 handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-                uuid = self._seen[index] = pynvml.nvmlDeviceGetUUID(handle)
-                gpus[uuid] = self._gpus.get(uuid) or NvmlGpu(uuid, self._host)
+                uuid = pynvml.nvmlDeviceGetUUID(handle)
+                gpus[uuid] = self._seen[index] = self._gpus.get(uuid) or NvmlGpu(uuid, self._host)
                 gpus[uuid].attach(handle, index)
             except pynvml.NVMLError as error:
-                known = f" ({self._seen[index]})" if index in self._seen else ""
-                unreachable[index] = translate(error, f"GPU {index}{known}")
+                last = self._seen[index].device if index in self._seen else None
+                known = f" ({last.id})" if last else ""
+                unreachable[index] = translate(error, f"GPU {index}{known}", last)
         # A GPU that has left the list renumbers those after it, so it is looked for by UUID.
         for uuid in self._gpus.keys() - gpus.keys():
             if self._gpus[uuid].index not in unreachable:

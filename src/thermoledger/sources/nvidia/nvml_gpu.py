@@ -54,7 +54,7 @@ Field = tuple[int, int]  # its number, and its scope (the link)
 class NvmlGpu:
     def __init__(self, uuid: str, host: str) -> None:
         self.index = 0
-        self._device = gpu_device(uuid=uuid, host=host)
+        self.device = gpu_device(uuid=uuid, host=host)
         self._handle: Any = None
         self._unsupported: set[object] = set()
         self._slow_values: dict[str, float] = {}
@@ -63,7 +63,7 @@ class NvmlGpu:
 
     @property
     def label(self) -> str:
-        return f"GPU {self.index} ({self._device.id})"
+        return f"GPU {self.index} ({self.device.id})"
 
     def attach(self, handle: Any, index: int) -> None:
         self._handle, self.index = handle, index
@@ -85,7 +85,7 @@ class NvmlGpu:
             self._slow_values = self._read_counters() | self._read_links()
             self._slow_read_s = now_s
         values = {channels.DIE: float(die_c)} | self._read_gauges() | self._slow_values
-        return Reading(self._device, now_s, values)
+        return Reading(self.device, now_s, values)
 
     def _read_gauges(self) -> dict[str, float]:
         memory = (MEMORY_TEMPERATURE, 0)
@@ -127,14 +127,14 @@ class NvmlGpu:
 
     def _describe(self, die_c: float) -> None:
         device = gpu_device(
-            uuid=self._device.id,
-            host=self._device.host,
+            uuid=self.device.id,
+            host=self.device.host,
             index=self.index,
-            name=self._device.name or self._ask("GetName"),
+            name=self.device.name or self._ask("GetName"),
             limits=self._read_limits(die_c),
         )
-        if device != self._device:
-            self._device = device
+        if device != self.device:
+            self.device = device
 
     def _read_limits(self, die_c: float) -> Limits:
         shutdown_c, slowdown_c, memory_max_c, max_operating_c = (

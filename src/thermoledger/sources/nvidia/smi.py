@@ -64,7 +64,9 @@ class NvidiaSmiSource:
         complaints = [
             SourceError("lost", line[:200], _FAULTS[15][1]) for line in lines if _LOST.search(line)
         ]
-        self.problems = self._roster.missing(readings, now_s) or complaints
+        self.problems = (
+            self._roster.missing(readings, now_s, fell_off_bus=bool(complaints)) or complaints
+        )
         if readings:
             return readings
         if complaints:

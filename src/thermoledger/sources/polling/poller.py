@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Self
 
+from thermoledger.model.channels import LOST
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.readings import Reading
 from thermoledger.sources.base import Source, SourceError
@@ -149,14 +150,19 @@ class _Reader(threading.Thread):
                 self._reading_since_s = None
                 self._tracker.failed(error)
         try:
-            if readings:
-                self._on_readings(self._source, readings)
+            if told := [*(readings or ()), *self._losses()]:
+                self._on_readings(self._source, told)
             self._callback_failing = False
         except Exception:
             if not self._callback_failing:
                 log.exception("readings from %s could not be handled", self._source.name)
             self._callback_failing = True
         return readings is not None
+
+    def _losses(self) -> list[Reading]:
+        """That a GPU has fallen off the bus is a reading too, even if no other came."""
+        lost = (problem.fallen_off_bus for problem in self._source.problems)
+        return [Reading(device, time.time(), {LOST: 1.0}) for device in lost if device]
 
     def _read(self) -> list[Reading]:
         started_s = time.monotonic()

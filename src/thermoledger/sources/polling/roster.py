@@ -13,7 +13,9 @@ class Roster:
     def __init__(self) -> None:
         self._latest: dict[str, Reading] = {}
 
-    def missing(self, readings: Iterable[Reading], now_s: float) -> list[SourceError]:
+    def missing(
+        self, readings: Iterable[Reading], now_s: float, *, fell_off_bus: bool = False
+    ) -> list[SourceError]:
         """Notes who is present, and returns a problem for each GPU that no longer is."""
         present = {
             reading.device.id: reading
@@ -33,11 +35,13 @@ class Roster:
             and now_s - last.time_s < FORGET_AFTER_S
         }
         self._latest = gone | present
-        return [
-            SourceError(
+        problems = []
+        for key, last in gone.items():
+            problem = SourceError(
                 "lost",
                 f"{key} on {last.device.host} no longer reports a temperature",
                 "Look for driver errors in that machine's kernel log",
             )
-            for key, last in gone.items()
-        ]
+            problem.fallen_off_bus = last.device if fell_off_bus else None
+            problems.append(problem)
+        return problems

@@ -1,5 +1,7 @@
 """Turns a server's series into each GPU's valid readings."""
 
+import functools
+import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
@@ -8,6 +10,7 @@ import numpy as np
 from thermoledger.model import channels
 from thermoledger.model.devices import Device
 from thermoledger.model.series import Floats, gap_limit_s, usual_interval_s
+from thermoledger.model.words import device_label
 from thermoledger.model.workloads import Run
 from thermoledger.sources.exporters.identity import Identifier, numbered_job, workload_of
 from thermoledger.sources.exporters.metrics import (
@@ -19,12 +22,14 @@ from thermoledger.sources.exporters.metrics import (
     has_die_temperature,
     rules_for,
 )
-from thermoledger.sources.power_spikes import power_spikes
+from thermoledger.sources.power_spikes import IMPOSSIBLE_POWER, power_spikes
 from thermoledger.sources.prometheus.client import RawSeries
 from thermoledger.sources.validation import SENTINELS
 
 Column = tuple[Floats, Floats]  # times and values
 Gpus = list[tuple[Device, dict[str, Column]]]
+
+log = logging.getLogger(__name__)
 
 _SENTINELS = np.array(sorted(SENTINELS))
 
@@ -53,10 +58,18 @@ def assemble(found: Iterable[RawSeries], identifier: Identifier) -> Gpus:
             columns[channel] = _summed(columns.pop(name), columns.get(channel))
         if power := columns.get(channels.POWER_W):
             real = ~power_spikes(power[1], None)
+            if not real.all():
+                _note_impossible_power(device_label(devices[device_id]))
             columns[channels.POWER_W] = power[0][real], power[1][real]
         _share_times(columns)
         gpus.append((devices[device_id], columns))
     return gpus
+
+
+@functools.lru_cache(maxsize=4096)
+def _note_impossible_power(label: str) -> None:
+    """Once for each GPU, and not for each page."""
+    log.warning("%s: %s", label, IMPOSSIBLE_POWER)
 
 
 def runs_in(found: Iterable[RawSeries], identifier: Identifier) -> Iterator[tuple[str, Run]]:
