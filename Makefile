@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 
-.PHONY: run test lint test-gpu test-vm test-vllm test-sglang test-llama-cpp engines bundle bench lock
+.PHONY: run test lint test-gpu test-vm test-vllm test-sglang test-llama-cpp test-gateways engines bundle bench lock
 
 run: .venv/product
 	@if $(BIN)/thermoledger doctor >/dev/null 2>&1; then $(BIN)/thermoledger serve; else \
@@ -31,6 +31,9 @@ test-vllm: .venv/dev
 
 test-sglang: .venv/dev
 	scripts/test-sglang $(ARGS)
+
+test-gateways: .venv/dev
+	scripts/test-gateways $(ARGS)
 
 test-llama-cpp:
 	scripts/test-llama-cpp $(ARGS)

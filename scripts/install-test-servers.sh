@@ -21,6 +21,7 @@ fi
 
 "$(dirname "$0")/install-llama-cpp.sh"
 "$(dirname "$0")/install-ollama.sh"
+"$(dirname "$0")/install-vllm-router.sh"
 [ -x "$tools/ntfy/bin/ntfy" ] ||
     micromamba create --yes --quiet --prefix "$tools/ntfy" --channel conda-forge ntfy
 [ -x "$tools/k8s/bin/kube-apiserver" ] || micromamba create --yes --quiet --prefix "$tools/k8s" \

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs the router benchmark's peer in an environment of its own.
+# Installs vllm-router, for the gateway tests and the router's benchmark, in an environment of its own.
 set -eu
 tools="${TOOLS_DIR:-$HOME/.cache/thermoledger-tools}"
 [ -x "$tools/vllm-router/bin/vllm-router" ] && exit 0

@@ -24,6 +24,7 @@ SECTIONS = (
     "route",
     "alertmanager",
     "haproxy",
+    "gateways",
     "kubernetes",
     "slurm",
 )

@@ -1,4 +1,4 @@
-"""`thermoledger cluster`: it asks the schedulers themselves, so it needs no server or ledger."""
+"""`thermoledger cluster`: it asks the schedulers and gateways themselves, so it needs no server."""
 
 import argparse
 import contextlib
@@ -13,17 +13,24 @@ import msgspec
 
 from thermoledger.actuators.cluster.node_marks import Marker
 from thermoledger.actuators.cluster.schedulers import configured_markings
+from thermoledger.actuators.gateways.base import Gateway
+from thermoledger.actuators.gateways.registry import open_gateway, settings_to_undo
 from thermoledger.cli.options.ledger import add_ledger_options, open_chosen_ledger
 from thermoledger.cli.render.output import warn
 from thermoledger.control.cluster.marks import Node
+from thermoledger.control.cluster.workers import Hold
 from thermoledger.ledger.records import cluster_log
+from thermoledger.ledger.records.gateway_holds import load_holds
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.events import Event
 from thermoledger.model.settings import SettingsFile
 from thermoledger.model.text import printable
+from thermoledger.server.actions.gateway_reconciler import undo_holds
+from thermoledger.sources.settings import SourcesSettings
 from thermoledger.store.database import Database
 
 SHOWN_EVENTS = 20
+GATEWAY_WAIT_S = 30.0
 T = TypeVar("T")
 
 
@@ -35,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="show",
         help="`undo` lifts the marks and pauses marking until `resume`",
     )
-    parser.add_argument("nodes", nargs="*", metavar="NODE", help="default: every node")
+    parser.add_argument("nodes", nargs="*", metavar="NODE", help="or a worker's URL; default: all")
     parser.add_argument(
         "--expired", action="store_true", help="for undo: only expired drains, and with no pause"
     )
@@ -47,10 +54,12 @@ def run(args: argparse.Namespace) -> int:
     if (args.expired and args.action != "undo") or (args.json and args.action != "show"):
         raise ThermoledgerError("--expired goes with `undo`, and --json with `show`")
     file = SettingsFile(args.config)
-    if not any(map(file.has, ("kubernetes", "slurm", "haproxy"))):
+    if not any(map(file.has, ("kubernetes", "slurm", "haproxy", "gateways"))):
         raise ThermoledgerError(
-            "give the server's settings, with their [kubernetes] or [slurm] section: --config FILE"
+            "give the server's settings, with a [kubernetes], [slurm], [haproxy] or [gateways] "
+            "section: --config FILE"
         )
+    args.nodes = [name.rstrip("/") for name in args.nodes]
     cluster_log.log.setLevel(logging.WARNING)  # each deed is printed instead
     if args.action == "resume":
         _resume(args)
@@ -64,7 +73,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _show(args: argparse.Namespace, markers: list[Marker], failures: list[str]) -> None:
-    marks = list(_marked(markers, args.nodes, failures))
+    marks, holds = list(_marked(markers, args.nodes, failures)), _holds(args)
     stored = _with_ledger(
         args,
         lambda database: (cluster_log.paused(database), cluster_log.latest(database, SHOWN_EVENTS)),
@@ -80,6 +89,9 @@ def _show(args: argparse.Namespace, markers: list[Marker], failures: list[str]) 
                 "expires_s": node.expires_s,
             }
             for marker, node in marks
+        ] + [
+            {"node": h.worker_url, "mark": _gateway(h).name, "value": h.mark, "expires_s": None}
+            for h in holds
         ]
         answer = {"marks": rows, "paused": paused, "events": msgspec.to_builtins(past)}
         print(json.dumps(answer, indent=2))
@@ -88,7 +100,8 @@ def _show(args: argparse.Namespace, markers: list[Marker], failures: list[str]) 
         f"{node.name}  {marker.title}: {node.mark}"
         + ("" if node.expires_s is None else f", until {_clock(node.expires_s)}")
         for marker, node in marks
-    ] or ([] if failures else ["No node is marked."])
+    ] + [f"{hold.worker_url}  {_gateway(hold).title}: {hold.mark}" for hold in holds]
+    lines = lines or ([] if failures else ["No node is marked."])
     if paused:
         where = "every node" if cluster_log.EVERYWHERE in paused else ", ".join(paused)
         lines.append(f"Marking is paused on {where}.")
@@ -122,8 +135,34 @@ def _undo(args: argparse.Namespace, markers: list[Marker], failures: list[str]) 
         done.append(Event(time.time(), cluster_log.KIND, code, reason, node.name, (), node.name))
     if done and paused:
         _with_ledger(args, lambda database: cluster_log.record(database, done), "it is not logged")
-    if not (marks or failures or args.expired):
+    if holds := [] if args.expired else _holds(args):
+        _undo_gateways(args, holds, why, failures)
+    if not (marks or holds or failures or args.expired):
         print("No node was marked.")
+
+
+def _undo_gateways(
+    args: argparse.Namespace, holds: list[Hold], why: str, failures: list[str]
+) -> None:
+    logins = SettingsFile(args.config).section("sources", SourcesSettings)
+    with contextlib.closing(open_chosen_ledger(args).database) as database:
+        left = undo_holds(database, logins, holds, why, GATEWAY_WAIT_S)
+    failures += [f"{url}: {cause or 'it is not back yet'}" for url, cause in left.items()]
+    for hold in holds:
+        if hold.worker_url not in left:
+            print(printable(f"{_gateway(hold).title} lifted from {hold.worker_url}. {why}"))
+
+
+def _holds(args: argparse.Namespace) -> list[Hold]:
+    """The marks in gateways, which only the ledger's journal knows."""
+    if not SettingsFile(args.config).has("gateways"):
+        return []
+    holds = _with_ledger(args, load_holds, "the marks in gateways are unknown") or []
+    return [hold for hold in holds if not args.nodes or hold.worker_url in args.nodes]
+
+
+def _gateway(hold: Hold) -> Gateway:
+    return open_gateway(settings_to_undo(hold), SourcesSettings())
 
 
 def _resume(args: argparse.Namespace) -> None:
@@ -138,7 +177,7 @@ def _marked(
     markers: list[Marker], names: list[str], failures: list[str]
 ) -> Iterator[tuple[Marker, Node]]:
     """One scheduler's failure does not keep the other's marks from being seen or lifted."""
-    unknown = set(names)
+    unknown = {name for name in names if "://" not in name}  # the others are gateways' workers
     for marker in markers:
         try:
             nodes = marker.survey()

@@ -8,7 +8,7 @@ from fastapi import FastAPI, Query, Response
 from thermoledger.control.cluster.balancer_weights import COST_PATH, BackendHeat
 from thermoledger.control.placement.heat import Ranking
 from thermoledger.control.placement.settings import PlacementSettings, Priority
-from thermoledger.server.actions import cooldowns, haproxy_agent
+from thermoledger.server.actions import cooldowns, gateways, haproxy_agent
 from thermoledger.server.context import Context
 from thermoledger.server.responses import documented_answer, json_response
 from thermoledger.server.routes import ceilings
@@ -29,6 +29,7 @@ def install(app: FastAPI, context: Context) -> None:
     backends = BackendBoard(context, board)
     context.jobs.every(FOLLOW_PERIOD_S, "backends", backends.follow_store)
     haproxy_agent.install(context, backends)
+    gateways.install(context, backends)
 
     @app.get(COST_PATH, tags=["placement"], responses=documented_answer(BackendHeat))
     def cost(
