@@ -159,7 +159,8 @@ def started(request, venv, mount, tmp_path_factory):
         with serving(venv, mount, server, scheduling, "--api-server-count", api_servers) as process:
 
             def ready():
-                assert process.poll() is None, server.log[-6000:]
+                is_alive = process.poll() is None and "EngineDeadError" not in server.log
+                assert is_alive, server.log[-6000:]
                 return server.log.count("Application startup complete") == api_servers
 
             eventually(ready, timeout_s=800)

@@ -1,6 +1,7 @@
 """What the adapter makes of releases and settings that the real servers of test_vllm.py lack."""
 
 import sys
+import time
 from importlib.machinery import ModuleSpec
 from types import SimpleNamespace
 
@@ -57,7 +58,7 @@ def release(monkeypatch, tmp_path):
             module = SimpleNamespace(__version__=version, Scheduler=stock, AsyncScheduler=stock)
             monkeypatch.setitem(sys.modules, name, module)
         parallel = SimpleNamespace(distributed_executor_backend="mp", world_size=2)
-        parallel.pipeline_parallel_size, parallel.data_parallel_rank = 1, 0
+        vars(parallel).update(pipeline_parallel_size=1, data_parallel_size=1, data_parallel_rank=0)
         scheduling = SimpleNamespace(async_scheduling=False)
         return SimpleNamespace(scheduler_config=scheduling, parallel_config=parallel)
 
@@ -84,6 +85,17 @@ def test_under_vllms_own_prefill_hold_everything_waits(release, caplog):
     scheduler = HeatScheduler(vllm_config=release("0.36.0", HoldsPrefillItself))
     assert list(steps_beside_a_decode(scheduler)) == [[], [], []]
     assert "decodes wait with them" in caplog.text
+
+
+@pytest.mark.parametrize(("engines", "sleeps"), [(1, 3), (2, 0)])
+def test_a_held_engine_sleeps_unless_others_step_with_it(engines, sleeps, release, monkeypatch):
+    config, slept_s = release("0.13.0"), []
+    config.parallel_config.data_parallel_size = engines
+    clock = SimpleNamespace(sleep=slept_s.append, monotonic=time.monotonic)
+    monkeypatch.setattr("thermoledger.gate.vllm_hold.time", clock)
+    monkeypatch.setattr("thermoledger.gate.heat_gate.HeatGate._pause_left_s", lambda _: 2)
+    assert list(steps_beside_a_decode(HeatScheduler(vllm_config=config))) == [[], [], []]
+    assert slept_s == [0.05] * sleeps
 
 
 def test_a_gate_that_breaks_lets_the_engine_run(release, monkeypatch, caplog):

@@ -60,7 +60,7 @@ class HeatScheduler:
             scheduler = type(cls.__name__, (_Holding, stock), {})(vllm_config, *args, **options)
             _check_interface(vllm.__version__, scheduler)
             throttles = _has_throttle(stock, scheduler)
-            scheduler.heat = Hold(scheduler, gate, throttles, parallel.pipeline_parallel_size > 1)
+            scheduler.heat = Hold(scheduler, gate, throttles, parallel)
             decodes = "decodes go on" if throttles else "decodes wait with them"
             log.warning(
                 "heat gate live: in vLLM %s, prompts wait while it is hot, and %s",

@@ -30,11 +30,13 @@ def _is_in_prefill(request: Any) -> bool:
 
 
 class Hold:
-    def __init__(self, scheduler: Any, gate: HeatGate, throttles: bool, pipelined: bool) -> None:
+    def __init__(self, scheduler: Any, gate: HeatGate, throttles: bool, parallel: Any) -> None:
         self._scheduler = scheduler
         self._gate = gate
         self._throttles = throttles
-        self._pipelined = pipelined
+        self._pipelined = parallel.pipeline_parallel_size > 1
+        # Such engines follow an empty step with a dummy batch, for which all the others wait.
+        self._in_lockstep = parallel.data_parallel_size > 1
         self._polling = Polling(gate)
         self._near_high_until_s = -math.inf
         self._running_chunk: Any = None
@@ -54,7 +56,8 @@ class Hold:
                 yield True
                 return
             # After an empty step vLLM sleeps 1 ms, or before 0.14 not at all. That heats a Spark.
-            time.sleep(min(self._gate._pause_left_s(), LONGEST_SLEEP_S))
+            if not self._in_lockstep:
+                time.sleep(min(self._gate._pause_left_s(), LONGEST_SLEEP_S))
         budget, scheduler.max_num_scheduled_tokens = scheduler.max_num_scheduled_tokens, 0
         try:
             yield False

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import torch
 import vllm
+from vllm.v1 import kv_cache_interface as specs
 from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
 from vllm.v1.executor.abstract import Executor
-from vllm.v1.kv_cache_interface import AttentionSpec, FullAttentionSpec
 from vllm.v1.outputs import ModelRunnerOutput
 
 STEP_S = 0.02
@@ -19,6 +19,7 @@ LAYER = {"block_size": 16, "num_kv_heads": 1, "head_size": 64, "dtype": torch.fl
 
 class StandInExecutor(Executor):
     def _init_executor(self):
+        self.parallel_config.distributed_executor_backend = "uni"  # 0.11 checks it once more.
         self._device = ThreadPoolExecutor(1)
         self._prompt_tokens = {}
         self._seen_tokens = {}
@@ -37,9 +38,9 @@ class StandInExecutor(Executor):
 
     def collective_rpc(self, method, *args, **options):
         if method == "get_kv_cache_spec":
-            return [{"l.0": FullAttentionSpec(**LAYER)}]
+            return [{"l.0": specs.FullAttentionSpec(**LAYER)}]
         if method == "get_kv_cache_layer_configs":  # Its successor.
-            return [{"l.0": FullAttentionManager.layer_config(AttentionSpec(**LAYER))}]
+            return [{"l.0": FullAttentionManager.layer_config(specs.AttentionSpec(**LAYER))}]
         answers = {
             "get_supported_kv_cache_layouts": [["LBHNC"]],
             "determine_available_memory": [1 << 27],

@@ -12,6 +12,7 @@ class StandInPlatform(Platform):
         # Not by a flag: with one, 0.11 refuses asynchronous scheduling.
         executor = "stand_in_executor.StandInExecutor"
         vllm_config.parallel_config.distributed_executor_backend = executor
+        vllm_config.cache_config.block_size = 16
 
 
 def register():
