@@ -104,7 +104,7 @@ def test_a_stop_that_failed_is_no_downtime(page, server, rig, flags, peak_c):
     expect(episode.locator(".failed")).to_contain_text(
         re.compile("[Tt]ry 3 to .*stop .*vllm failed")
     )
-    expect(episode.locator(".peak")).to_have_text(re.compile(rf"Peak{peak_c}\s°C"))
+    expect(episode.locator(".peak")).to_have_text(re.compile(rf"sensor{peak_c}\s°C"))
 
 
 @pytest.mark.parametrize(("flags", "peak_c"), [(ENGINE, 103), (COMMANDS, 104)])
@@ -139,7 +139,7 @@ def test_a_guard_that_only_warned_gives_the_peak_and_no_cost(page, server, rig):
     rig.stop()
     episode = episode_at(page, server, 91)
     expect(episode.locator(".cost")).to_contain_text("None: it only warned")
-    expect(episode.locator(".peak")).to_have_text(re.compile(r"Peak93\s°C"))
+    expect(episode.locator(".peak")).to_have_text(re.compile(r"sensor93\s°C"))
     expect(episode).not_to_contain_text("still going")
 
 

@@ -17,7 +17,13 @@ from playwright.sync_api import expect
 from tests.support.browser import PATIENCE_MS, chromium, watched_page
 from tests.support.components import require_program
 from tests.support.processes import THERMOLEDGER, eventually, run_cli, running
-from thermoledger.demo.past import DEGRADING_LINK, DRYING_PASTE, HOSTS
+from thermoledger.demo.past import (
+    DEGRADING_LINK,
+    DRYING_PASTE,
+    FAILING_FAN,
+    HOSTS,
+    LOOSE_MEMORY_PAD,
+)
 
 
 @contextlib.contextmanager
@@ -52,17 +58,19 @@ def demo(tmp_path_factory):
         stops_cleanly(process, scratch)
 
 
-def test_diagnosis_finds_the_three_faults_and_nothing_else(demo):
+def test_diagnosis_finds_each_fault_and_nothing_else(demo):
     def flagged():
         devices = demo.get("/api/v1/devices")["devices"]
         found = {d["id"]: {(f["kind"], f["cause"]) for f in d["findings"]} for d in devices}
         return all(d["model"] for d in devices) and {k: v for k, v in found.items() if v}
 
     found = eventually(flagged)
-    assert ("cooling_drift", "paste") in found.pop(DRYING_PASTE)
+    assert {("cooling_drift", "paste"), ("hotspot_gap", "widening")} <= found.pop(DRYING_PASTE)
+    assert {kind for kind, _ in found.pop(LOOSE_MEMORY_PAD)} == {"memory_heat"}
+    assert {("fan_fault", "slow"), ("overheating", "slowed")} <= found[FAILING_FAN]
     assert {kind for kind, _ in found.pop(DEGRADING_LINK)} == {"fabric_drift"}
     assert sorted(found) == [f"GPU-sim-{HOSTS[-1]}-{index}" for index in range(4)]
-    assert all(("hot_peer", "host") in causes for causes in found.values())
+    assert all({("hot_peer", "host"), ("power_brake", "supply")} <= own for own in found.values())
 
 
 def test_the_planner_guard_and_router_all_act(demo):
@@ -77,6 +85,22 @@ def test_the_planner_guard_and_router_all_act(demo):
     )
 
 
+def test_a_ceiling_holds_the_gpu_whose_fan_fails_and_the_review_names_its_jobs(demo):
+    def is_held():
+        now = demo.get(f"/api/v1/device?id={FAILING_FAN}")["now"]
+        (ceiling,) = demo.get(f"/api/v1/ceilings?id={FAILING_FAN}")["ceilings"]
+        return now["sm_clock_mhz"] < 1900 and now["die"] <= ceiling["ceiling_c"]
+
+    eventually(is_held)
+    eventually(
+        lambda: (
+            "Held at its ceiling" in [a["title"] for a in demo.get("/api/ui/actions")["actions"]]
+        )
+    )
+    review = eventually(lambda: demo.get("/api/ui/review").get("review"))
+    assert review["jobs"][0]["slowest_id"] == FAILING_FAN
+
+
 def test_the_printed_curl_line_goes_through_the_router(demo):
     _, *words = shlex.split(re.search(r"curl .*", demo.welcome)[0])
     command = [require_program("curl"), "--noproxy", "*", *words]
@@ -85,12 +109,13 @@ def test_the_printed_curl_line_goes_through_the_router(demo):
     assert "simulated" in json.loads(body)["choices"][0]["message"]["content"]
 
 
-def test_the_dashboard_is_labelled_and_leads_with_the_drying_paste(demo):
+def test_the_dashboard_is_labelled_and_leads_with_the_incidents(demo):
     with chromium() as browser, watched_page(browser) as page:
         page.goto(demo.url)
         expect(page.get_by_text("Simulated rack")).to_be_visible(timeout=PATIENCE_MS)
-        lead = page.get_by_label("Worst GPU")
-        expect(lead).to_contain_text(re.compile("node3/gpu2.*paste"), timeout=PATIENCE_MS)
+        for node, words in (("node3", "gpu2.*paste"), ("node4", "Fan fault on gpu1")):
+            incidents = page.get_by_role("group", name=node, exact=True)
+            expect(incidents).to_contain_text(re.compile(words), timeout=PATIENCE_MS)
 
 
 def test_stopping_it_while_it_starts_leaves_nothing(tmp_path):

@@ -1,4 +1,4 @@
-"""The simulator's traffic, sent through the router, and one job that goes around it."""
+"""The simulator's traffic, sent through the router, and jobs that go around it."""
 
 import asyncio
 import contextlib
@@ -7,7 +7,6 @@ import time
 import aiohttp
 
 from thermoledger.demo.engines import BYTES_PER_TOKEN, MODEL
-from thermoledger.demo.past import DRYING_PASTE
 from thermoledger.demo.rack import Rack
 from thermoledger.sim.engine import Job
 from thermoledger.sim.scenarios import Scenario
@@ -17,7 +16,7 @@ LOAD = 0.6
 HIGH_PRIORITY_SHARE = 0.1
 # After a pause, as when a laptop sleeps, the missed requests are dropped and not sent in a rush.
 _LATEST_S = 2.0
-BATCH_S, BATCH_EVERY_S = 60.0, 420.0
+BATCH_S = 60.0
 _BATCH_PROMPT_TOKENS = 24_000
 _BATCH_BREATH_S = 0.1
 
@@ -38,15 +37,15 @@ async def send_traffic(router_url: str, scenario: Scenario) -> None:
             requests.create_task(_send(session, job, request.priority))
 
 
-async def run_batch_job(rack: Rack) -> None:
-    """Long prompts pinned to the weakest GPU. Steering alone keeps the rack out of trouble."""
-    slot = [gpu.device.id for gpu in rack.gpus].index(DRYING_PASTE)
+async def run_batch_job(rack: Rack, device_id: str, every_s: float) -> None:
+    """Long prompts pinned to one GPU. Steering alone keeps the rack out of trouble."""
+    slot = rack.slot_of(device_id)
     while True:
         until_s = time.monotonic() + BATCH_S
         while time.monotonic() < until_s:
             await rack.submit(slot, _BATCH_PROMPT_TOKENS, 1).first_token.wait()
             await asyncio.sleep(_BATCH_BREATH_S)
-        await asyncio.sleep(BATCH_EVERY_S - BATCH_S)
+        await asyncio.sleep(every_s - BATCH_S)
 
 
 async def _send(session: aiohttp.ClientSession, job: Job, priority: str) -> None:

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from thermoledger.actuators.actions.request import Request
 from thermoledger.control.guard.settings import BandSettings
-from thermoledger.demo.clients import run_batch_job, send_traffic
+from thermoledger.demo.ceilings import hold_ceiling
+from thermoledger.demo.clients import BATCH_S, run_batch_job, send_traffic
 from thermoledger.demo.engines import engine_path, serving_engines
-from thermoledger.demo.past import HOSTS, Aged
+from thermoledger.demo.past import DRYING_PASTE, FAILING_FAN, HOSTS, Aged
 from thermoledger.demo.rack import Rack, Sensors
 from thermoledger.guard.process import Guard
 from thermoledger.guard.settings import GuardSettings
@@ -24,6 +25,7 @@ from thermoledger.router.app import Router
 from thermoledger.router.settings import BackendSettings, RouteSettings
 from thermoledger.server.access import Tokens
 from thermoledger.server.app import new_app, new_context
+from thermoledger.server.context import Context
 from thermoledger.server.running import new_server
 from thermoledger.server.settings import ServeSettings
 
@@ -34,6 +36,7 @@ _SETTINGS = "[cooldown]\nduration_s = 120\nramp_s = 30\nmin_interval_s = 240\nhe
 _GUARD_HOLD_S = 20.0
 _GUARD_HYSTERESIS_K = 10.0  # more than its cap gains, so that an episode outlasts its cause
 _REPORT_INTERVAL_S = 10.0
+_BATCH_EVERY_S = 420.0
 _WARN_C, _CRITICAL_C = 85.0, 92.0
 
 
@@ -46,10 +49,15 @@ async def running_demo(
     async with contextlib.AsyncExitStack() as stack:
         enter = stack.enter_async_context
         await enter(_in_background(rack.run()))
-        await enter(_in_background(run_batch_job(rack)))
+        await enter(_in_background(run_batch_job(rack, DRYING_PASTE, _BATCH_EVERY_S)))
         engines_url = await enter(serving_engines(rack))
-        ledger_url = await enter(_server(rack, ledger, folder, listener, tokens))
+        context = _context(rack, ledger, folder)
+        ledger_url = await enter(_server(context, listener, tokens))
         guards = [await enter(_guard(rack, h, folder, engines_url, ledger_url)) for h in HOSTS]
+        for url in guards:
+            context.guards.watch(url)
+        await enter(_in_background(hold_ceiling(rack, FAILING_FAN, folder / "ceiling", ledger_url)))
+        await enter(_in_background(run_batch_job(rack, FAILING_FAN, BATCH_S)))
         backends = tuple(
             BackendSettings(url=engines_url + engine_path(rack, slot), devices=(gpu.device.id,))
             for slot, gpu in enumerate(gpus)
@@ -71,16 +79,17 @@ async def running_demo(
         yield ledger_url, router_url
 
 
-@contextlib.asynccontextmanager
-async def _server(
-    rack: Rack, ledger: Ledger, folder: Path, listener: socket.socket, tokens: Tokens
-) -> AsyncIterator[str]:
+def _context(rack: Rack, ledger: Ledger, folder: Path) -> Context:
     path, settings = folder / "settings.toml", ServeSettings(interval_s=1.0)
     path.write_text(_SETTINGS, encoding="utf-8")
-    context = new_context(SettingsFile(path), settings, ledger, [Sensors(rack)])
+    return new_context(SettingsFile(path), settings, ledger, [Sensors(rack)])
+
+
+@contextlib.asynccontextmanager
+async def _server(context: Context, listener: socket.socket, tokens: Tokens) -> AsyncIterator[str]:
     app = new_app(context, tokens)
     app.state.simulated = True
-    server = new_server(app, settings)
+    server = new_server(app, context.serving)
     host, port = listener.getsockname()[:2]
 
     def stop() -> None:
@@ -103,7 +112,10 @@ async def _guard(
     settings = GuardSettings(
         warn_c=_WARN_C,
         critical_c=_CRITICAL_C,
-        bands={channels.MEMORY: BandSettings(warn_c=95, critical_c=100)},
+        bands={
+            channels.MEMORY: BandSettings(warn_c=95, critical_c=100),
+            channels.HOTSPOT: BandSettings(warn_c=108, critical_c=115),
+        },
         hysteresis_k=_GUARD_HYSTERESIS_K,
         hold_s=_GUARD_HOLD_S,
         actions=(Request(on="warning", method="PUT", url=cap_url, undo_method="DELETE"),),

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from thermoledger.control.figures import DeviceFigures
 from thermoledger.model.events import Event
+from thermoledger.model.words import device_label
 from thermoledger.pages.actions.action import Action
 from thermoledger.pages.actions.listing import actions_of
 from thermoledger.pages.actions.reading import FRESH_TRAFFIC_S, MAX_EVENTS
@@ -47,8 +49,10 @@ def latest_actions(
                 own = _notable(older, now_s)
             got = [event.numbers[SHARE] for event in shares if key in event.device_ids]
             share = sum(got) / len(got) if got else None
+            last = max(own, key=lambda action: action.end_s or math.inf, default=None)
+            label = device_label(figures.device)
             found[key] = {
-                "done": max(own, key=lambda action: action.end_s or math.inf, default=None),
+                "done": last and replace(last, reason=last.reason.replace(key, label)),
                 "traffic": None if share is None else {"share": share, "even": 1 / backend_count},
             }
     return found

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from thermoledger.control.figures import DeviceFigures, FleetFigures
 from thermoledger.control.figures_json import device_json
-from thermoledger.control.review.review import Review, Span
+from thermoledger.control.incidents.incident import Incident
+from thermoledger.control.review.review import Node, Review, Span
 from thermoledger.control.review.words import change_sentence, cost_sentences, jobs_sentence
 from thermoledger.control.triage import worst_first
 from thermoledger.logs.options import LogNotes
@@ -134,7 +135,7 @@ def _page(
         "dated": dated,
         "incidents": fleet.incidents[:_INCIDENTS],
         "incident_count": len(fleet.incidents),
-        "review": fleet.review and review_data(fleet.review),
+        "review": fleet.review and review_data(fleet.review, fleet.incidents),
         "first_s": first_s,
         "last_s": last_s,
         "rows": [_table_row(row, figures) for row, figures in zip(rows, everything, strict=True)],
@@ -154,13 +155,24 @@ def _page(
     return render("Thermal report", "report.js", data, plain)
 
 
-def review_data(review: Review) -> dict[str, Any]:
+def review_data(review: Review, incidents: Sequence[Incident]) -> dict[str, Any]:
+    by_id = {incident.id: incident for incident in incidents}
+
+    def faults(node: Node) -> list[dict[str, str]]:
+        return [
+            {"title": each.title, "reason": each.reason, "next_step": each.next_step}
+            for each in map(by_id.__getitem__, node.incident_ids)
+        ] or [{"reason": node.reason, "next_step": node.next_step}]
+
     return {
         "since_s": review.since_s,
         "until_s": review.until_s,
         "cost": list(cost_sentences(review)),
         "change": change_sentence(review),
-        "nodes": review.nodes,
+        "nodes": [
+            {"host": node.host, "lost_gpu_hours": node.lost_gpu_hours, "faults": faults(node)}
+            for node in review.nodes
+        ],
         "jobs_words": jobs_sentence(review),
         "jobs": review.jobs[:_JOBS],
     }

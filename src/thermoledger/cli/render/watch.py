@@ -141,7 +141,7 @@ def _remark(row: Row, action: Action | None, now_s: float) -> Text:
     text = row["reason"]
     if action:
         when = "now" if action.end_s is None else f"{duration(now_s - action.end_s)} ago"
-        text += f" {action.title}, {when}: {action.reason}"
+        text += f" {action.title}, {when}: {' '.join([action.reason, *action.failed])}"
     return Text.assemble((printable(f"{row['label']}: "), "bold"), printable(text))
 
 

@@ -61,9 +61,11 @@ def decide(
     if len(note) > MAX_NOTE_CHARACTERS:
         raise ThermoledgerError(f"a note may have {MAX_NOTE_CHARACTERS} characters at most")
     decision = decision_on(incident, action, now_s, until_s, note)
-    reason = f"{_DONE[action]}: {incident.title}. {decision.worse or note}".strip()
+    said = note and f"Note: {note}"
+    reason = f"{_DONE[action]}: {incident.title}. {decision.worse or said}".strip()
     host = incident.hosts[0] if len(incident.hosts) == 1 else None
-    told = Event(now_s, KIND, action, reason, host, incident.device_ids[:64], subject=incident.id)
+    ids, until = incident.device_ids[:64], {} if until_s is None else {"until_s": until_s}
+    told = Event(now_s, KIND, action, reason, host, ids, incident.id, numbers=until)
     with database.writing(KIND) as connection:
         documents.remove(connection, KIND, key=incident.id)
         documents.put(connection, KIND, [Document(incident.id, now_s, decision)])

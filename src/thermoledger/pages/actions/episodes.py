@@ -183,6 +183,8 @@ def _costs(
 
 
 def _no_cost(action: Action) -> str:
+    if action.done and action.end_s is None:
+        return "Not known until it ends"
     if action.done:
         return "Unknown: it reported no stop and no cap"
     return "None: nothing that it tried worked" if action.failed else "None: it only warned"

@@ -39,6 +39,10 @@ def _single(event: Event) -> Action:
     if event.kind == "heat_wait":
         waited_s = event.numbers.get("heat_wait_s", event.duration_s)
         action.cost = None if waited_s is None else f"{duration(waited_s)} of waiting"
+    elif event.kind == "incident" and ": " in event.reason:
+        action.title, _, action.reason = event.reason.partition(": ")
+        if "until_s" in event.numbers:
+            action.cost = f"No alerts for {duration(event.numbers['until_s'] - event.time_s)}"
     return action
 
 

@@ -140,5 +140,7 @@ export function incidentButtons(incident) {
         decideOn(incident, "silence", "Silence", "It raises no alert until its silence ends, or it gets clearly worse."),
       ]
     : decideOn(incident, "reopen", "Reopen", "It raises alerts and notices again.");
-  return h(".controls", decisions, h("button.quiet", { onclick: () => recordRepair(incident) }, "Record a repair…"));
+  // No job that can be recorded is done on a power supply.
+  const repair = incident.kind !== "power_brake" && h("button.quiet", { onclick: () => recordRepair(incident) }, "Record a repair…");
+  return h(".controls", decisions, repair);
 }

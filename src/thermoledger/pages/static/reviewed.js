@@ -6,12 +6,12 @@ import { card, prose, table } from "./parts.js";
 
 /** `links` may make links of the names of hosts and GPUs. */
 export function reviewCards({ cost, change, nodes, jobs, jobs_words: jobsWords }, links = { host: (host) => host, gpu: (_, label) => label }) {
-  const node = ({ host, reason, next_step: nextStep, lost_gpu_hours: lost }) =>
-    h("article.incident",
+  const node = ({ host, faults, lost_gpu_hours: lost }) =>
+    h("article.incident", { "data-state": "open" },
       h("div",
         h("h3", host ? links.host(host) : "This host"),
-        h("p", reason),
-        h("p", h("b", "Next: "), prose(nextStep)),
+        faults.map(({ title, reason, next_step: nextStep }) =>
+          h("p", title && h("b", `${title}. `), reason, " ", h("span.soft", prose(nextStep)))),
         lost > 0 && h("p.soft", h("small", `${amount(lost)} GPU-hours lost`))));
   const jobColumns = [
     ["Job", (job) => job.name],

@@ -18,6 +18,10 @@ export const ACTION_KINDS = [
 // As multiples of an even share.
 const SHARE_EDGES = [0.25, 0.5, 0.8, 1.25, 1.5, 2];
 
+// These kinds' own names mean other things in the style sheets.
+const TONES = { ceiling: "inlet", incident: "hotspot" };
+const toneOf = (kind) => TONES[kind] ?? kind;
+
 const named = (item) => (item.id ? deviceLink(item.id, item.label) : h("span.name", item.label));
 const anchor = (action) => `${action.kind} ${action.start_s} ${action.host ?? action.label}`;
 
@@ -36,7 +40,7 @@ export function timeline({ start_s: startS, end_s: endS, actions, traffic, backe
       const label = `${action.title}, ${action.label}, ${moment(action.start_s)}: ${action.reason}`;
       const style = { left: `min(${left.toFixed(2)}%, 100% - 5px)`, width: `${(right - left).toFixed(2)}%` };
       // The list below has each of them for the keyboard.
-      return h(`button.bar.${kind}`, { style, tabindex: -1, title: label, "aria-label": label, onclick: () => reveal(action) });
+      return h(`button.bar.${toneOf(kind)}`, { style, tabindex: -1, title: label, "aria-label": label, onclick: () => reveal(action) });
     });
     return own.length > 0 && lane(name, h(".track", bars), own.length);
   });
@@ -69,14 +73,14 @@ export function actionList(actions, withDevice = true, extra = () => null) {
       "li.action",
       { tabindex: -1, "data-key": anchor(action) },
       h("div", h("time", moment(action.start_s)), h("small", lastedS == null ? "still going" : lastedS > 0 && duration(lastedS))),
-      h("div", h("b", h(`i.swatch.${action.kind}`), action.title), withDevice && h("small", named(action))),
+      h("div", h("b", h(`i.swatch.${toneOf(action.kind)}`), action.title), withDevice && h("small", named(action))),
       h("div",
         h("p", action.reason),
         facts(action),
         action.outcome && h("p.soft", action.outcome),
         steps.length > 0 && h("details", { "data-key": "steps" }, h("summary", count(steps.length, "step")), h("ul", steps))),
       h("div",
-        action.peak_c != null && h("p.peak", h("small", "Peak"), !action.peak_is_final && "At least ", celsius(action.peak_c)),
+        action.peak_c != null && h("p.peak", h("small", "Peak, any sensor"), !action.peak_is_final && "At least ", celsius(action.peak_c)),
         action.cost && h("p.cost", h("small", "Cost"), action.cost),
         extra(action)),
     );

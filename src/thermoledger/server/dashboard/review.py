@@ -57,7 +57,7 @@ def _review(context: Context, days: int) -> dict[str, Any]:
     try:
         prices = file.section("review", ReviewSettings)
         span = Span(now_s - days * DAY_S, now_s)
-        review = ledger_review(context.ledger, span, diagnosis_setup(file), prices).review
+        fleet = ledger_review(context.ledger, span, diagnosis_setup(file), prices)
     except ThermoledgerError as error:
         return {"problem": str(error)}
-    return {"review": review and review_data(review)}
+    return {"review": fleet.review and review_data(fleet.review, fleet.incidents)}
