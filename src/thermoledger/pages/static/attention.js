@@ -37,7 +37,7 @@ const ORDERS = [
 export function attentionView() {
   const [heading, shows, selects, list] = [h("header.heading"), h("div"), h(".controls"), h("div")];
   const [incidents, boxes] = [h(".incidents"), boxCards()];
-  const search = searchBox("Search names, racks, findings");
+  const search = searchBox("Name, rack or finding");
   const lead = leadCard();
   const tools = h(".toolbar", shows, h(".controls", search, selects));
   const top = h(".stack.top-cards", incidents, lead.element, boxes.element);

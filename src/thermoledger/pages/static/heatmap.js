@@ -20,7 +20,7 @@ function period(rows) {
 export function heatmapView() {
   const [spans, body] = [h("div"), h("div")];
   const heading = h("header.heading", h("h1", "Peaks over time"), h("p.soft", "A hot row is one GPU. A hot column is the load or the room."));
-  const tools = h(".toolbar", spans, h(".controls", searchBox("Search names, racks, findings"), selectBox("Order", "order", ORDERS)));
+  const tools = h(".toolbar", spans, h(".controls", searchBox("Name, rack or finding"), selectBox("Order", "order", ORDERS)));
   const pace = paced();
 
   async function refresh() {

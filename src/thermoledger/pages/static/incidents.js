@@ -9,17 +9,19 @@ const BADGES = { critical: ["critical", "Critical"], warning: ["attention", "War
 /** `total` counts those that are not listed too. */
 export function incidentsCard(incidents, total, { dated = true } = {}) {
   const note = total > incidents.length ? `The first ${incidents.length} of ${count(total, "incident")}` : "Most pressing first";
-  return card("Incidents", note, incidents.map((incident) => incidentEntry(incident, incident.title, null, dated)));
+  return card("Incidents", note, incidents.map((incident) => incidentEntry(incident, incident.title, { dated })));
 }
 
-export function incidentEntry(incident, heading, controls, dated = true) {
+/** A `folded` one keeps its reason and its next step behind its last line. */
+export function incidentEntry(incident, heading, { controls, dated = true, folded = false }) {
   const [tone, severity] = BADGES[incident.severity];
-  return h("article.incident", { "data-state": incident.state, "data-key": incident.id },
-    h("div",
-      h("h3", h(`span.badge.${tone}`, severity), heading),
-      h("p", incident.reopened && h("b", `${incident.reopened} `), incident.reason),
-      h("p", h("b", "Next: "), prose(incident.next_step)),
-      h("p.soft", h("small", standing(incident, dated)))),
+  const story = [
+    h("p", incident.reopened && h("b", `${incident.reopened} `), incident.reason),
+    h("p", h("b", "Next: "), prose(incident.next_step)),
+  ];
+  const last = h("small.soft", standing(incident, dated));
+  return h("article.incident", { "data-state": incident.state, "data-key": incident.id, "data-folded": folded },
+    h("div", h("h3", h(`span.badge.${tone}`, severity), heading), folded ? h("details", h("summary", last), story) : [story, h("p", last)]),
     controls);
 }
 

@@ -15,9 +15,14 @@ export function nodesCard({ assessed, count: total, open_count: open, nodes, pag
   const node = ({ name, incidents }) =>
     h(".node", { role: "group", "aria-label": name, "data-key": name },
       h("h3", { title: name }, isOnNode(incidents[0]) ? short(name) : name),
-      h("div", incidents.map((incident) => incidentEntry(incident, heading(incident), incidentButtons(incident)))));
+      h("div", incidents.map(entry)));
   const note = `${number(open)} open${total > open ? ` and ${number(total - open)} set aside` : ""}, in ${count(matched, "place")}`;
   return card("Incidents", note, nodes.map(node), pager(page, size, matched, "nodes", "Pages of incidents"));
+}
+
+function entry(incident, place) {
+  const folded = incident.state !== "open" || (place > 0 && incident.severity !== "critical");
+  return incidentEntry(incident, heading(incident), { controls: incidentButtons(incident), folded });
 }
 
 const isOnNode = ({ scope }) => scope === "gpu" || scope === "host";
