@@ -36,11 +36,13 @@ def test_a_board_zone_at_97_degrees_is_on_the_opening_page_of_a_cool_gpu(page, r
     with serving_box(rig, "--source", "nvml", "--source", rig.tree.spec) as server:
         page.goto(str(server.base_url))
         expect(page.locator("h1")).to_have_text("spark-2/gpu0")
-        shows(page, GPU="45 °C", hottest_zone="60 °C", guard="Unknown", engine="Unknown")
+        shows(page, GPU="45 °C", hottest_zone="60 °C", guard="Unknown")
         rig.heat(97)
         expect(page.locator("h1")).to_have_text("1 of 2 devices is critical now")
         expect(page.locator(".lead")).to_contain_text("Its board is at 97 °C now")
         shows(page, GPU="45 °C", hottest_zone="97 °Cboard sensor TSOC")
+        page.goto(f"{server.base_url}/#/racks")
+        expect(page.locator(".shelf-note")).to_contain_text("own sensors are critical")
         page.goto("about:blank")
 
 
@@ -59,6 +61,7 @@ def test_a_box_shows_its_guard_cap_engine_and_last_power_off(page, rig):
         with docker.fault("stop.fails"):
             rig.heat(HOT_C)
             shows(page, guard="Critical", engine="Will not stop", hottest_zone="96 °C")
+            expect(page.locator("#notices")).to_contain_text("The guard of spark-2 is critical")
         shows(page, engine="Stopped")
         cut_power(rig, b"earlier")
         shows(page, guard="No answer", engine="Unknown")
@@ -71,4 +74,14 @@ def test_a_box_shows_its_guard_cap_engine_and_last_power_off(page, rig):
         rig.start(*flags, config=HOST, launcher=HURRIED)
         shows(page, guard="Normal", engine="Free to run", last_power_off="points to heat")
         expect(page.locator(".box-notes")).to_contain_text("at 96 °C")
+        page.goto("about:blank")
+
+
+def test_a_guard_that_is_critical_below_the_limits_is_not_called_calm(page, rig):
+    rig.env = FakeNvml(rig.folder / "nvml", "rtx", 2).env
+    rig.start("--source=nvml", "--warn=35", "--critical=40", "--interval=0.2", config=HOST)
+    with serving_box(rig, "--source", f"guard:{rig.url}", "--interval", 0.5) as server:
+        page.goto(str(server.base_url))
+        expect(page.locator("h1")).to_have_text("1 guard needs attention")
+        shows(page, hottest_of_2_GPUs="45 °C", guard="Criticalnot armed", engine="None")
         page.goto("about:blank")

@@ -6,7 +6,7 @@ import { choose, chosen, chosenOf, chosenPage, deviceAddress, deviceLink, pager,
 import { cooldownButton } from "./dialogs.js";
 import { fill, h } from "./dom.js";
 import { peersFigures } from "./facts.js";
-import { amount, celsius, count, level, number, place, shortener, words } from "./format.js";
+import { celsius, count, duration, level, minutes, number, place, shortener, words } from "./format.js";
 import { strip } from "./heat.js";
 import { latestPeriod, liveBands, usualSpan, wholeLife } from "./history.js";
 import { nodesCard } from "./nodes.js";
@@ -93,10 +93,11 @@ function headline({ all, gpus, silent, unassessed, critical, attention, unknown,
   let title = `No ${noun} needs attention`;
   if (critical) title = `${ofAll(critical)} ${critical === 1 ? "is" : "are"} critical now`;
   else if (attention) title = `${ofAll(attention)} ${need(attention)}`;
+  else if (state.troubled_guards) title = `${count(state.troubled_guards, "guard")} ${need(state.troubled_guards)}`;
   else if (unassessed && (state.loading || unknown > silent)) title = `Still assessing ${ofAll(unassessed)}`;
   else if (silent === all) title = `No ${noun} is reporting now`;
   else if (unknown) title = `The state of ${ofAll(unknown)} is unknown`;
-  const found = kinds.map(([kind, n]) => `${words(kind).toLowerCase()} on ${number(n)}`).join(", ");
+  const found = kinds.map(([kind, n]) => `${words(kind).toLowerCase()} (${number(n)})`).join(", ");
   const notes = [
     critical > 0 && attention > 0 && `${number(attention)} more ${need(attention)}.`,
     found && sentence(found),
@@ -140,14 +141,14 @@ function leadCard() {
       h("p.soft", [row.name, place(row.position)].filter(Boolean).join(" · ")),
       h("dl.figures",
         figure("Now", nowValue(row), row.silent ? lastRead(row) : `peak ${celsius(row.peak_c)}`),
-        figure(`Above ${above}`, amount(row.debt_minutes, "min"), periodWords(row, state)),
+        figure(`Above ${above}`, minutes(row.debt_minutes), periodWords(row, state)),
         !row.debt_minutes && peersFigures(row)[0]),
       h(".controls", h("a.button", { href: deviceAddress(row.id) }, "Open its history"), cooldownButton(row, state)),
     );
     fill(
       story,
       h("div", h("dt", row.level === "ok" ? "The warmest" : "Why"), h("dd", row.reason)),
-      h("div", h("dt", "What was done"), h("dd", doneWords(row, state.at_s, true) ?? "Nothing in the last 7 days.")),
+      h("div", h("dt", "What was done"), h("dd", doneWords(row, state.at_s, true) ?? "Nothing was reported in the last 7 days.")),
       row.next_step && h("div", h("dt", "What to do"), h("dd", prose(row.next_step))),
     );
   }
@@ -156,7 +157,8 @@ function leadCard() {
 
 function deviceList(rows, peaks, state) {
   if (!rows.length) return h(".card", empty("No device matches", "Clear the search, or choose All."));
-  const period = rows.some((row) => row.whole_history) ? "History" : windowWords(state).replace("l", "L");
+  const longestS = Math.max(0, ...Object.values(peaks).map((each) => each.step_s * each.count));
+  const period = rows.some((row) => row.whole_history) ? "History" : `Last ${duration(Math.min(longestS || Infinity, state.window_s))}`;
   const short = shortener(rows.map((row) => row.host));
   const head = ["Device", "Now", period, "Above threshold", "Why, and what was done"];
   return h(
@@ -177,7 +179,7 @@ function deviceRow(row, name, peaks, state) {
     cell("who", mark(row.level), h("div", { title: row.label }, deviceLink(row.id, name), h("small", place(row.position, false) || row.name))),
     cell("now", h("b", nowValue(row)), row.silent && h("small", lastRead(row))),
     cell("past", strip(peaks, row.threshold_c)),
-    cell("above", h("b", { class: row.debt_minutes ? null : "soft" }, amount(row.debt_minutes, "min")),
+    cell("above", h("b", { class: row.debt_minutes ? null : "soft" }, minutes(row.debt_minutes)),
       row.debt_threshold_c != null && h("small", above)),
     cell("why", h("p", (row.kinds.length > 0 || row.level === "critical") && badges(row), row.reason), done && h("p.done", done)),
   );

@@ -3,7 +3,7 @@
 import { get } from "./api.js";
 import { deviceAddress } from "./choices.js";
 import { fill, h } from "./dom.js";
-import { UNKNOWN, ago, celsius, level, moment, number } from "./format.js";
+import { UNKNOWN, ago, celsius, level, moment, number, shortener } from "./format.js";
 import { figure, mark, prose, sentence } from "./parts.js";
 import { lastRead } from "./story.js";
 
@@ -24,7 +24,9 @@ export function boxCards() {
 
   async function refresh(state, isWanted = true) {
     const { boxes } = isWanted && state.has_boxes ? await get("ui/boxes") : { boxes: [] };
-    fill(element, boxes.map((box) => boxCard(box, state.at_s)));
+    const short = shortener(boxes.map((box) => box.host));
+    const rows = boxes.map((box) => boxRow(box, short(box.host) || "This machine", state.at_s));
+    fill(element, rows.length > 0 && h("section.card", { "aria-label": "Boxes" }, rows));
   }
   return { element, refresh };
 }
@@ -38,48 +40,48 @@ function toned(tone, ...parts) {
 const unknown = (label, note) => toned("quiet", label, "Unknown", note);
 const link = (id, text) => h("a", { href: deviceAddress(id) }, text);
 
-function boxCard(box, nowS) {
+function boxRow(box, name, nowS) {
   const { status: last, trouble } = box.guard;
   // What a guard said before it fell silent is history, and only its power-off still holds.
   const status = trouble ? null : last;
-  const name = box.host || "This machine";
   const powerOff = last?.power_off;
   const isRecent = powerOff && nowS - powerOff.time_s < RECENT_POWER_OFF_S;
   const isGuardCalm = !trouble && (!status || (status.state === "normal" && !status.owed.length));
   const notes = [
     status && status.state !== "normal" && h("p", h("b", "Guard: "), sentence(status.reason)),
-    status?.owed.length > 0 && h("p.failed", `The guard keeps failing to ${status.owed.join(", and to ")}.`),
-    isRecent && h("p", h("b", "Power-off: "), powerOff.reason),
-    !last && h("p.soft", prose("No guard is known for it. To see one here, give the server its address with `--guard URL`.")),
+    isRecent && h("p", h("b", `Power-off at ${moment(powerOff.time_s)}: `), powerOff.reason),
   ];
-  return h("section.card.box", { "aria-label": `Box ${name}` },
-    h("header", (isGuardCalm || ["critical", "attention"].includes(box.level)) && mark(box.level), h("h2", name), h("p.soft", box.gpus[0]?.name)),
-    h("dl.figures",
-      gpuFigure(box.gpus), zoneFigure(box.zone), guardFigure(box.guard, nowS), capFigure(status, box.clock_cap_mhz),
-      engineFigure(status), powerOffFigure(last, isRecent, nowS)),
-    h(".box-notes", notes));
+  const guarded = last
+    ? [guardFigure(box.guard, nowS), capFigure(status, box.clock_cap_mhz), engineFigure(status), powerOffFigure(powerOff, isRecent, nowS)]
+    : toned("quiet wide", "Guard", "Unknown", prose("For its state, clock cap, engine and last power-off, give the server `--guard URL`."));
+  return h(".box", { role: "group", "aria-label": `Box ${name}` },
+    h("header",
+      h("h2", (isGuardCalm || ["critical", "attention"].includes(box.level)) && mark(box.level), name),
+      h("small.soft", box.gpus[0]?.name)),
+    h("div", h("dl.figures", gpuFigure(box), zoneFigure(box.zone), guarded), h(".box-notes", notes)));
 }
 
-function gpuFigure(gpus) {
+function gpuFigure({ gpus, zone }) {
   if (!gpus.length) return toned("quiet", "GPU", UNKNOWN, "none is read");
   const live = gpus.filter((gpu) => !gpu.silent).toSorted((a, b) => b.now_c - a.now_c);
   if (!live.length) return unknown("GPU", link(gpus[0].id, lastRead(gpus[0])));
   const [hottest, silent] = [live[0], gpus.length - live.length];
   const watts = hottest.power_w != null && `, ${number(hottest.power_w, 0, "W")}`;
   const note = [link(hottest.id, hottest.label.split("/").at(-1)), watts, silent > 0 && `; ${silent} not reporting`];
-  return toned(LEVEL_TONES[hottest.level], gpus.length > 1 ? `Hottest of ${gpus.length} GPUs` : "GPU", celsius(hottest.now_c), note);
+  // A GPU that shares its board takes the board's verdict, though its own die may be cool.
+  const tone = zone?.level !== "critical" && LEVEL_TONES[hottest.level];
+  return toned(tone, gpus.length > 1 ? `Hottest of ${gpus.length} GPUs` : "GPU", celsius(hottest.now_c), note);
 }
 
 function zoneFigure(zone) {
-  if (!zone) return unknown("Hottest zone", "no board sensor is read");
+  if (!zone) return unknown("Hottest zone", "no board sensor");
   return toned(LEVEL_TONES[zone.level], "Hottest zone", celsius(zone.now_c), link(zone.id, zone.name));
 }
 
 function guardFigure({ status, trouble, time_s: heardS }, nowS) {
-  if (!status) return unknown("Guard");
   if (trouble) return toned("alarm", "Guard", "No answer", `last heard ${ago(nowS - heardS)}`);
   const [text, tone] = Object.hasOwn(GUARD_STATES, status.state) ? GUARD_STATES[status.state] : [status.state, "warm"];
-  return toned(tone, "Guard", text, status.armed ? "armed" : "not armed: it only watches");
+  return toned(tone, "Guard", text, status.armed ? "armed" : "not armed");
 }
 
 function capFigure(status, readMhz) {
@@ -94,15 +96,13 @@ function engineFigure(status) {
   // An older guard tells only of those that it has stopped.
   const engines = Object.entries(status.engines ?? Object.fromEntries(status.stopped_engines.map((spec) => [spec, "stopped"])));
   const worst = Object.keys(ENGINE_STATES).find((state) => engines.some(([, own]) => own === state));
-  if (!worst) return status.engines && !engines.length ? toned("quiet", "Engine", "None", prose("the guard has no `--engine`")) : unknown("Engine");
+  if (!worst) return status.engines && !engines.length ? toned("quiet", "Engine", "None", "none is guarded") : unknown("Engine");
   const [text, tone] = ENGINE_STATES[worst];
   return toned(tone, "Engine", text, engines.filter(([, own]) => own === worst).map(([spec]) => spec).join(", "));
 }
 
-function powerOffFigure(status, isRecent, nowS) {
-  const powerOff = status?.power_off;
-  if (!status) return unknown("Last power-off");
+function powerOffFigure(powerOff, isRecent, nowS) {
   if (!powerOff) return toned("quiet", "Last power-off", "None noted");
-  const note = `${moment(powerOff.time_s)}${powerOff.points_to_heat ? "; points to heat" : ""}`;
+  const note = powerOff.points_to_heat ? "points to heat" : moment(powerOff.time_s);
   return toned(isRecent && powerOff.points_to_heat && "alarm", "Last power-off", ago(nowS - powerOff.time_s), note);
 }

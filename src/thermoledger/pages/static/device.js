@@ -6,7 +6,7 @@ import { chosen, deviceAddress, deviceLink } from "./choices.js";
 import { cooldownButton, recordMaintenance } from "./dialogs.js";
 import { fill, h } from "./dom.js";
 import { coverageTable, cyclesCard, findingList, headlineFigures, sensorTable } from "./facts.js";
-import { DAY_S, amount, celsius, moment, number, place } from "./format.js";
+import { DAY_S, celsius, moment, number, place, wear } from "./format.js";
 import { historyPanel } from "./history.js";
 import { card, empty, figure, sentence, table, verdictLine } from "./parts.js";
 import { resultsCard } from "./results.js";
@@ -53,7 +53,7 @@ export function deviceView(onlyId) {
       results.refresh(row.id),
       paceActions(JSON.stringify(row.done), 30, async () => {
         const { actions } = await get("ui/actions", { id: row.id, span_s: 30 * DAY_S, traffic: false });
-        const none = h("p.soft", "No guard, gate or cooldown has had to act on it.");
+        const none = h("p.soft", "No guard, gate or cooldown has reported acting on it.");
         fill(done, actions.length ? actionList(actions.slice(0, SHOWN_ACTIONS), false) : none);
       }),
     ]);
@@ -111,7 +111,7 @@ function occupantsCard(occupants) {
     ["From", (each) => moment(each.first_s, "year day")],
     ["To", (each) => moment(each.last_s, "year day")],
     ["Mean", (each) => celsius(each.mean_c), "num"],
-    ["Wear", (each) => amount(each.wear_hours, "h"), "num"],
+    ["Wear", (each) => wear(each.wear_hours), "num"],
     ["Resistance", (each) => number(each.resistance_k_per_w, 3, "K/W"), "num"],
   ];
   return card("This slot", "If each GPU runs hot here, the slot is the cause", table("This slot", columns, occupants));

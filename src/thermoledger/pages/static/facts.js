@@ -1,7 +1,7 @@
 // What is known of one device, as the dashboard and the report both show it.
 
 import { fill, h } from "./dom.js";
-import { amount, celsius, duration, kelvin, level, moment, number, percent, signed, words } from "./format.js";
+import { amount, celsius, duration, kelvin, level, minutes, moment, number, percent, signed, wear, words } from "./format.js";
 import { card, figure, meter, prose, sentence, table } from "./parts.js";
 import { smallPlot } from "./plot.js";
 
@@ -15,9 +15,9 @@ export function headlineFigures(row, period, periodWords) {
   const above = row.debt_threshold_c == null ? "threshold" : level(row.debt_threshold_c);
   const throttledS = period.thermal_throttle_s;
   return [
-    figure(`Above ${above}`, amount(row.debt_minutes, "min"), periodWords),
+    figure(`Above ${above}`, minutes(row.debt_minutes), periodWords),
     figure("Peak", celsius(row.peak_c), `mean ${celsius(sensor.mean_c)}`),
-    figure("Wear", amount(row.wear_hours, "h"), `as hours at ${celsius(75)}`),
+    figure("Wear", wear(row.wear_hours), `as hours at ${celsius(75)}`),
     figure("Throttled", duration(throttledS), throttledS == null ? "not reported" : "for heat"),
     peersFigures(row),
   ];
@@ -40,9 +40,9 @@ export function periodFigures(period, main) {
   return h("dl.figures.small",
     figure(`${words(main)} peak`, celsius(sensor.peak_c)),
     figure("Mean", celsius(sensor.mean_c, 1)),
-    figure(`Above ${level(sensor.threshold_c)}`, amount(sensor.minutes_above, "min")),
+    figure(`Above ${level(sensor.threshold_c)}`, minutes(sensor.minutes_above)),
     figure("Crossings", number(sensor.crossings)),
-    figure("Wear", amount(sensor.wear_hours, "h")),
+    figure("Wear", wear(sensor.wear_hours)),
     period.thermal_throttle_s != null && figure("Throttled", duration(period.thermal_throttle_s)),
     period.energy_wh != null && figure("Energy", period.energy_wh < 1000 ? amount(period.energy_wh, "Wh") : amount(period.energy_wh / 1000, "kWh")),
     figure("Covered", duration(period.covered_s)));
@@ -68,10 +68,10 @@ export function sensorTable(period, now) {
     ["Peak", ([, s]) => celsius(s.peak_c), "num"],
     ["Mean", ([, s]) => celsius(s.mean_c, 1), "num"],
     ["Threshold", ([, s]) => level(s.threshold_c), "num"],
-    ["Above", ([, s]) => amount(s.minutes_above, "min"), "num"],
+    ["Above", ([, s]) => minutes(s.minutes_above), "num"],
     ["Crossings", ([, s]) => number(s.crossings), "num"],
     ["Cycles", ([, s]) => amount(s.cycles), "num"],
-    ["Wear", ([, s]) => amount(s.wear_hours, "h"), "num"],
+    ["Wear", ([, s]) => wear(s.wear_hours), "num"],
   ];
   const gaps = period.gap_s >= 1 ? `; ${duration(period.gap_s)} of gaps count in no figure` : "";
   const apart = period.resolution_s ? `, read every ${duration(period.resolution_s)}` : "";

@@ -58,6 +58,10 @@ export function duration(seconds) {
   return number(seconds / DAY_S, 0, "days");
 }
 
+/** Time above a threshold. */
+export const minutes = (value) => (value > 0 && value < 1 ? duration(Math.max(1, 60 * value)) : amount(value, "min"));
+export const wear = (hours) => (hours > 0 && hours < 0.01 ? `<${number(0.01, 2, "h")}` : amount(hours, "h"));
+
 export const ago = (seconds) => (seconds < 5 ? "just now" : `${duration(seconds)} ago`);
 
 /** `parts` is some of: year, day, time, second, utc. */

@@ -3,7 +3,7 @@
 import { get } from "./api.js";
 import { choose, chosen, chosenOf, chosenPage, deviceAddress, pager, searchBox, segments } from "./choices.js";
 import { fill, h } from "./dom.js";
-import { ago, amount, celsius, kelvin, number, shortener, signed, words } from "./format.js";
+import { ago, celsius, kelvin, minutes, number, shortener, signed, words } from "./format.js";
 import { scaleKey, shade } from "./heat.js";
 import { empty, mark, prose } from "./parts.js";
 import { windowWords } from "./story.js";
@@ -51,14 +51,13 @@ export function racksView() {
     const valueOf = (device) => (isLost(device) ? null : colouring === "offset_k" ? device.offsets?.fleet_k : device[colouring]);
     const cell = (device) => deviceCell(device, valueOf(device), scale, isLost(device) && lostWords(device, state));
     const shelfOf = (shelf) =>
-      h(".shelf", { "data-passed-over": !shelf.devices.some((device) => device.found) },
+      h(".shelf", { "data-long-name": short(shelf.host)?.length > LONGEST_SIDE_NAME, "data-passed-over": !shelf.devices.some((device) => device.found) },
         h(".shelf-name", h("span", { title: shelf.host }, short(shelf.host) ?? "No host"),
           shelf.step != null && h("small", `${along === "rack" ? "height" : "step"} ${shelf.step}`)),
         h(".gpus", shelf.devices.map(cell)),
-        shelfNote(shelf.devices, isLost, state));
+        shelfNote(shelf, isLost, state));
     const slope = (name) => gradients.find((each) => each.along === along && each.name === name)?.k_per_step;
     const isPast = shelves.some((shelf) => shelf.devices.some((device) => device.whole_history && !isLost(device)));
-    const isLong = shelves.some((shelf) => short(shelf.host)?.length > LONGEST_SIDE_NAME);
     const hint = "Some GPUs have no position. Give `rack` and `height` in a topology file, or as labels on their exporter.";
     fill(
       body,
@@ -66,7 +65,7 @@ export function racksView() {
       found.groups.length
         ? scaleKey(scale.title, scale.edges, scale.ramp, MARKS.map(([level, text]) => h("span.none", mark(level), text)))
         : h(".card", empty("Nothing to draw", chosen("q") ? "Clear the search." : "No GPU has a `loop` in the topology file.")),
-      h(`.places.by-${along}`, { "data-long-names": isLong }, found.groups.map((group) => groupCard(group, along, shelfOf, slope(group.name)))),
+      h(`.places.by-${along}`, found.groups.map((group) => groupCard(group, along, shelfOf, slope(group.name)))),
       found.groups.some((group) => group.name == null) && h("p.readout", prose(hint)),
       isPast && h("p.readout", `A GPU with no readings in the ${windowWords(state)} is shown by its whole history.`),
       pager(found.page, found.size, found.matched),
@@ -78,7 +77,8 @@ export function racksView() {
 const lostWords = ({ last_seen_s: lastS }, state) => (lastS == null ? "never read" : `last read ${ago(state.at_s - lastS)}`);
 
 /** What concerns a whole host is said in words, since the chosen colours may not show it. */
-function shelfNote(devices, isLost, state) {
+function shelfNote({ devices, own }, isLost, state) {
+  if (own?.level === "critical") return h("p.shelf-note", h("a", { href: deviceAddress(own.id) }, "The host’s own sensors are critical"));
   if (devices.every(isLost)) return h("p.shelf-note", `Not reporting: ${lostWords(devices[0], state)}`);
   const kind = devices[0].kinds.find((each) => devices.every((device) => device.kinds.includes(each)));
   const hostK = kind === "hot_peer" && devices[0].offsets?.host_k;
@@ -88,7 +88,7 @@ function shelfNote(devices, isLost, state) {
 function deviceCell(device, value, scale, lost) {
   const text = value == null ? "–" : (scale.text ?? ((v) => number(v, v > 0 && v < 10 ? 1 : 0)))(value);
   const now = lost ? `not reporting, ${lost}` : `${celsius(device.now_c)} now`;
-  const label = [`${device.label}: ${now}`, `${amount(device.debt_minutes, "min")} above threshold`, ...device.kinds.map(words)].join(", ");
+  const label = [`${device.label}: ${now}`, `${minutes(device.debt_minutes)} above threshold`, ...device.kinds.map(words)].join(", ");
   return h(
     `a.gpu.${shade(value, scale.edges, scale.ramp)}`,
     { href: deviceAddress(device.id), title: label, "aria-label": `${label}; shown: ${text}` },

@@ -1,7 +1,7 @@
 // A device over days and weeks: exposure, thermal resistance and link errors.
 
 import { fill, h } from "./dom.js";
-import { DAY_S, amount, celsius, count, level, moment, number, words } from "./format.js";
+import { DAY_S, amount, celsius, count, level, minutes, moment, number, words } from "./format.js";
 import { modelWords } from "./facts.js";
 import { card } from "./parts.js";
 import { smallPlot } from "./plot.js";
@@ -30,12 +30,12 @@ export function exposureCard() {
       series: [{ tone: "die", values: x.map((dayS) => found.get(dayS)?.debt_minutes ?? null) }],
       bars: true,
       resting: total
-        ? `${amount(total, "min")} in all, on ${hotDays} of ${count(days.length, "day")}.`
+        ? `${minutes(total)} in all, on ${hotDays} of ${count(days.length, "day")}.`
         : `No time above ${level(row.threshold_c)} on any day.`,
       describe: (i) => {
         const each = found.get(x[i]);
         const peak = celsius(each?.sensors[row.sensor]?.peak_c);
-        return `${day(x[i])}: ${each ? `${amount(each.debt_minutes, "min")}, peak ${peak}` : "no readings"}`;
+        return `${day(x[i])}: ${each ? `${minutes(each.debt_minutes)}, peak ${peak}` : "no readings"}`;
       },
     });
     fill(text, !days.length && h("p.soft", "No day has readings yet."));

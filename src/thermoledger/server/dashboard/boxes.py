@@ -34,9 +34,9 @@ def install(app: FastAPI, context: Context) -> None:
 
 
 def hosts_of(fleet: FleetTriage, guards: Guards) -> dict[str, list[str]]:
-    """Each box's devices, worst first. A larger fleet has no boxes, and nor have old logs."""
+    """Each box's devices, worst first. Without a guard or a host's sensors, there is no box."""
     in_service = fleet.exists & ~fleet.signs.retired
-    if not guards and fleet.shows_lifetime[in_service].all():
+    if not guards and not (in_service & ~fleet.described.is_gpu & ~fleet.shows_lifetime).any():
         return {}
     hosts: set[str] = set()
     for row in np.flatnonzero(in_service).tolist():

@@ -19,7 +19,8 @@ def problems(context: Context, fleet: FleetTriage) -> list[str]:
     if problem := context.recorder.problem:
         found.append(problem)
     found += [f"The job “{name}” fails: {why}" for name, why in context.jobs.problems.items()]
-    return found + _failing_sources(context, fleet) + context.guards.problems()[:MAX_SOURCES]
+    guards = context.guards.problems()
+    return found + _failing_sources(context, fleet) + guards[:MAX_SOURCES]
 
 
 def _failing_sources(context: Context, fleet: FleetTriage) -> list[str]:
@@ -35,8 +36,11 @@ def _failing_sources(context: Context, fleet: FleetTriage) -> list[str]:
     for status in failing[:MAX_SOURCES]:
         hosts = {host_of[key] for key in context.recorder.devices_of(status.name) & host_of.keys()}
         unnamed -= hosts
-        trouble = f"{status.name} is {status.state}: {status.reason}. {status.fix or ''}"
-        found.append(f"{_not_reporting(hosts)} {trouble}".strip())
+        reason = status.reason or status.state
+        if (status.name.partition(":")[2] or status.name) not in reason:
+            reason = f"{status.name}: {reason}"
+        lead = _not_reporting(hosts) or "A source cannot be read."
+        found.append(f"{lead} {reason}. {status.fix or ''}".strip())
     if len(failing) > MAX_SOURCES:
         found.append(f"{len(failing) - MAX_SOURCES} more sources fail.")
     # A source that has failed since before the server started has named no device.

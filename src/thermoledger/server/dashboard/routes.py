@@ -62,6 +62,7 @@ def install(app: FastAPI, context: Context) -> None:
                 "gpu_count": int(fleet.described.is_gpu[listed].sum()),
                 "only_id": fleet.ids(listed)[0] if len(listed) == 1 else None,
                 "has_boxes": bool(boxes.hosts_of(fleet, context.guards)),
+                "troubled_guards": len(context.guards.problems()),
                 "problems": problems(context, fleet),
             }
         )
@@ -182,12 +183,18 @@ def _group_json(group: places.Group, fleet: FleetTriage, found: set[int]) -> dic
         {
             "step": step,
             "host": host,
+            "own": _hot_host(fleet, host),
             "devices": [attention.cell(fleet, row) | {"found": row in found} for row in listed],
         }
         for step, host, rows in group.shelves
         if (listed := [row for row in rows if fleet.listed[row]])
     ]
     return {"name": group.name, "shelves": shelves}
+
+
+def _hot_host(fleet: FleetTriage, host: str | None) -> dict[str, Any] | None:
+    row = fleet.columns.rows.get(host_device(host).id)
+    return attention.cell(fleet, row) if row is not None and fleet.listed[row] else None
 
 
 def _cooling(context: Context, now_s: float) -> dict[str, Any]:

@@ -53,10 +53,16 @@ class Guards:
         return latest
 
     def problems(self) -> list[str]:
-        """Of the watched ones. One that is a source is reported as a source."""
-        return [
-            f"The guard{f' of {heard.status.host}' if heard.status else ''} does not answer: "
-            f"{heard.trouble.rstrip('.')}."
-            for heard in (guard.heard for guard in self._watched)
-            if heard.trouble
-        ]
+        """A guard has its own levels, so it can be in trouble while every verdict is calm."""
+        found = []
+        for guard in (*self._sampled, *self._watched):
+            heard = guard.heard
+            status = heard.status
+            whose = f"The guard of {status.host}" if status and status.host else "A guard"
+            if heard.trouble and guard in self._watched:  # a source is reported as a source
+                found.append(f"{whose} does not answer: {heard.trouble.rstrip('.')}.")
+            elif status and not heard.trouble and status.state in ("critical", "blind"):
+                found.append(f"{whose} is {status.state}. {status.reason}")
+            elif status and not heard.trouble and status.owed:
+                found.append(f"{whose} keeps failing to {', and to '.join(status.owed)}.")
+        return found
