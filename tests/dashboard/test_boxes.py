@@ -1,14 +1,16 @@
 """A box seen whole, with a real guard beside the real server."""
 
 import re
+import time
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.guard.rig import COOL_C, HOT_C, HURRIED, FakeDocker, Rig
 from tests.guard.test_notices import HOST, cut_power
+from tests.support.browser import hurried
 from tests.support.fake_nvml import FakeNvml
-from tests.support.processes import free_port
+from tests.support.processes import eventually, free_port
 from tests.support.server import serving_ledger
 
 
@@ -17,6 +19,11 @@ def rig(tmp_path):
     rig = Rig(tmp_path)
     yield rig
     rig.close()
+
+
+@pytest.fixture
+def page(page):
+    return hurried(page)
 
 
 def shows(page, **figures):
@@ -85,3 +92,19 @@ def test_a_guard_that_is_critical_below_the_limits_is_not_called_calm(page, rig)
         expect(page.locator("h1")).to_have_text("1 guard needs attention")
         shows(page, hottest_of_2_GPUs="45 °C", guard="Criticalnot armed", engine="None")
         page.goto("about:blank")
+
+
+def test_a_ceiling_is_drawn_for_as_long_as_a_guard_holds_it(page, rig):
+    rig.env = FakeNvml(rig.folder / "nvml", "h100").env
+    with serving_box(rig, "--source", "nvml") as server:
+        (offered,) = eventually(lambda: server.get("/api/v1/ceilings").json()["ceilings"])
+        consent = f"{HOST}[guard.ceilings]\ndry_run = false\nmin_clock_mhz = 1200\n"
+        rig.start("--source=nvml", f"--ledger={server.base_url}", config=consent)
+        page.goto(str(server.base_url))
+        legend = re.compile(rf"Ceiling {offered['ceiling_c']:g}\s°C")
+        expect(page.locator(".legend")).to_contain_text(legend)
+        page.goto("about:blank")
+        rig.stop()
+        period = {"id": offered["id"], "start_s": time.time() - 600, "end_s": time.time() + 600}
+        (held,) = server.get("/api/ui/chart", params=period).json()["ceilings"]
+        assert held["end_s"] < time.time()

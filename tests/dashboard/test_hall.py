@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.dashboard.hall import CLOUD, HOT_HOST, REPLACED_ID, STOPPED_HOST, Hall
+from tests.support.browser import hurried
 from tests.support.processes import eventually
 
 TROUBLED = "4 of 75 GPUs need attention"
@@ -128,11 +129,9 @@ def test_the_page_opens_with_incidents_by_node_which_can_be_set_aside(page, hall
 
 def test_a_restart_shows_the_same_findings_or_says_that_it_is_working(page, hall):
     page.tolerated = ["net::ERR_"]
-    visit(page, hall)
+    visit(hurried(page), hall)
     page.evaluate(RECORD_HEADINGS)
     hall.restart()
-    # As fast as the server answers, so that no passing state is missed.
-    page.evaluate("setInterval(() => document.dispatchEvent(new Event('refresh')), 100)")
     eventually(lambda: hall.client.get("/api/v1/incidents").json()["assessed"])
     with page.expect_response(re.compile("ui/attention")):
         expect(page.locator("#pulse")).to_have_text("Live")
@@ -144,12 +143,12 @@ def test_a_restart_shows_the_same_findings_or_says_that_it_is_working(page, hall
 
 
 def test_a_stopped_exporter_is_hatched_in_racks_and_named_in_the_banner(page, hall):
-    visit(page, hall, "racks")
+    visit(hurried(page), hall, "racks")
     cells = shelf(page, STOPPED_HOST).locator(".gpu.unknown")
     expect(shelf(page, STOPPED_HOST).locator(".gpu.heat-0")).to_have_count(3)
     hall.stopped.add(STOPPED_HOST)
     try:
-        expect(page.locator("#notices")).to_contain_text(f"{STOPPED_HOST} is not reporting.")
+        expect(page.locator("#notices")).to_contain_text(f"{STOPPED_HOST} is not reporting")
         for colouring in ("Debt", "Wear", "Against peers", "Now"):
             page.get_by_role("button", name=colouring).click()
             expect(page.get_by_role("button", name=colouring)).to_have_attribute(
@@ -164,7 +163,7 @@ def test_a_stopped_exporter_is_hatched_in_racks_and_named_in_the_banner(page, ha
 
 
 def test_a_gpu_at_98_degrees_leads_the_page_above_open_incidents(page, hall):
-    visit(page, hall)
+    visit(hurried(page), hall)
     hall.held_c["node-19", 2] = 98
     expect(page.locator("h1")).to_have_text("1 of 75 GPUs is critical now")
     expect(page.locator("main h2").first).to_have_text("node-19/gpu2")

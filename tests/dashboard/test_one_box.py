@@ -1,13 +1,17 @@
 """A small ledger: empty, one GPU, and a server that goes away."""
 
 import re
+import time
 
+import numpy as np
 from playwright.sync_api import expect
 
 from tests.support.exporter import dcgm_text, serving
 from tests.support.processes import free_port
+from tests.support.series import series_of
 from tests.support.server import serving_ledger
 from thermoledger.cli.main import main
+from thermoledger.ledger.ledger import open_ledger
 
 
 def test_an_empty_ledger_says_what_to_do_and_then_shows_an_imported_log(page, tmp_path):
@@ -45,3 +49,15 @@ def test_one_gpu_gets_its_own_page_which_looks_stale_while_the_server_is_away(pa
             expect(page.locator(".summary")).to_contain_text(re.compile(r"Now58\s°C"))
             expect(page.locator("#pulse")).to_have_text("Live")
             expect(page.locator("main")).to_have_css("filter", "none")
+
+
+def test_a_host_whose_exporter_was_down_before_the_server_started_is_named(page, tmp_path):
+    with open_ledger(tmp_path) as ledger:
+        ledger.add(series_of(time.time() - np.array([630, 600]), 30, die=[60, 60]))
+    with (
+        serving(lambda _: (503, "stopped")) as url,
+        serving_ledger(tmp_path, "--source", f"scrape:{url}") as server,
+    ):
+        page.goto(str(server.base_url))
+        expect(page.locator("#notices")).to_contain_text("node-1 is not reporting.")
+        page.goto("about:blank")

@@ -17,6 +17,12 @@ def chromium():
         yield playwright.chromium.launch(executable_path=program)
 
 
+def hurried(page):
+    """The dashboard in it asks for news five times a second."""
+    page.add_init_script("setInterval(() => document.dispatchEvent(new Event('refresh')), 200)")
+    return page
+
+
 @contextlib.contextmanager
 def watched_page(browser, **options):
     """A test that provokes a refusal lists the console's words for it in `page.tolerated`."""

@@ -21,6 +21,7 @@ STALE_INTERVALS = 3
 MAX_ANSWER_BYTES = 1 << 20
 
 _LIMITS = tuple(field.name for field in dataclasses.fields(Limits))
+_LATEST_S = 1e11  # later than this is no date
 _T = TypeVar("_T")
 
 
@@ -142,7 +143,7 @@ def read_status(content: bytes) -> GuardStatus:
 
 
 def _power_off(entry: Any) -> LastPowerOff | None:
-    if entry is None or (time_s := _number(entry, "time_s")) is None:
+    if entry is None or not 0 < (time_s := _number(entry, "time_s") or 0.0) < _LATEST_S:
         return None
     points_to_heat = _typed(entry, "points_to_heat", bool) or False
     return LastPowerOff(time_s, points_to_heat, _typed(entry, "reason", str) or "")

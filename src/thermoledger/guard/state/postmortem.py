@@ -103,7 +103,7 @@ def last_power_off(state_dir: Path) -> LastPowerOff | None:
     """The latest that `examine` has found, however many runs ago."""
     try:
         return msgspec.json.decode((state_dir / POWER_OFF_FILE).read_bytes(), type=LastPowerOff)
-    except (OSError, ValueError, RecursionError):
+    except (OSError, msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return None
 
 

@@ -39,12 +39,12 @@ def _failing_sources(context: Context, fleet: FleetTriage) -> list[str]:
         reason = status.reason or status.state
         if (status.name.partition(":")[2] or status.name) not in reason:
             reason = f"{status.name}: {reason}"
-        lead = _not_reporting(hosts) or "A source cannot be read."
-        found.append(f"{lead} {reason}. {status.fix or ''}".strip())
+        lead = _not_reporting(hosts) or "A source cannot be read"
+        found.append(f"{lead}: {reason}. {status.fix or ''}".strip())
     if len(failing) > MAX_SOURCES:
         found.append(f"{len(failing) - MAX_SOURCES} more sources fail.")
     # A source that has failed since before the server started has named no device.
-    return [_not_reporting(unnamed), *found] if unnamed else found
+    return [f"{_not_reporting(unnamed)}.", *found] if unnamed else found
 
 
 def _not_reporting(hosts: Iterable[str]) -> str:
@@ -52,4 +52,4 @@ def _not_reporting(hosts: Iterable[str]) -> str:
     if not names:
         return ""
     more = f" and {len(names) - MAX_HOSTS:,} more" if len(names) > MAX_HOSTS else ""
-    return f"{', '.join(names[:MAX_HOSTS])}{more} {'are' if names[1:] else 'is'} not reporting."
+    return f"{', '.join(names[:MAX_HOSTS])}{more} {'are' if names[1:] else 'is'} not reporting"
