@@ -32,6 +32,7 @@ class Llama(Engine):
         self.cache = []
         self.steps = []  # how many tokens were cached, and how many were sent
         self.faults = {}
+        self.last_event = ""
         self.after_step = lambda: None
 
     async def __call__(self, request):
@@ -56,10 +57,11 @@ class Llama(Engine):
     def prefill(self, tokens):
         shortest = min(len(tokens), len(self.cache))
         cached = next((at for at in range(shortest) if tokens[at] != self.cache[at]), shortest)
-        self.cache = tokens
+        self.cache = list(tokens)
         self.steps.append((cached, len(tokens)))
         self.after_step()
-        return web.Response(text=f"data: {json.dumps({'prompt_progress': {'cache': cached}})}\n\n")
+        event = {"prompt_progress": {"cache": cached, "processed": len(tokens)}}
+        return web.Response(text=f"data: {json.dumps(event)}\n\n{self.last_event}")
 
     @property
     def paths(self):
@@ -207,6 +209,14 @@ async def test_any_fault_in_the_feeding_falls_back_to_plain_relay(rig, caplog, f
     assert llama.paths.count(CHAT) == len(CALLS)
     assert caplog.text.count("ungated") == 1
     assert "secret" not in caplog.text
+
+
+@on_loop
+async def test_a_step_that_samples_half_a_character_does_not_end_the_feeding(rig):
+    llama, _ = await gated(rig)
+    llama.last_event = 'data: {"error": {"code": 500, "message": "Failed to parse input"}}\n\n'
+    await rig.ask(**chat())
+    assert len(llama.steps) == 4
 
 
 @on_loop

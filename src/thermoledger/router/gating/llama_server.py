@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from array import array
 from collections.abc import AsyncGenerator
-from typing import TypeVar
+from typing import Annotated, TypeVar
 from urllib.parse import urlencode
 
 import msgspec
@@ -40,12 +40,12 @@ class _Tokens(msgspec.Struct):
 
 
 class _Progress(msgspec.Struct):
-    cache: int
+    cache: Annotated[int, msgspec.Meta(ge=0)]
+    processed: int
 
 
 class _Event(msgspec.Struct):
     prompt_progress: _Progress | None = None
-    error: msgspec.Raw = msgspec.Raw()
 
 
 class _Arrivals:
@@ -97,21 +97,19 @@ class LlamaServer:
         body = msgspec.json.encode(
             {"prompt": tokens.tolist(), "response_fields": ["stop"]} | options
         )
-        cached, unfinished = None, b""
+        progress, unfinished = None, b""
         async with contextlib.aclosing(self._call("/completion", body)) as pieces:
             async for piece in pieces:
                 *lines, unfinished = (unfinished + piece).split(b"\n")
                 for line in filter(lambda line: line.startswith(b"data: {"), lines):
                     event = _decode("/completion", line.removeprefix(b"data: "), _Event)
-                    if event.error:
-                        raise CallFailed("/completion streamed an error")
-                    if event.prompt_progress:
-                        cached = max(event.prompt_progress.cache, 0)
-                        if cached <= unless_cached_at_most:
-                            return cached
-        if cached is None:
-            raise CallFailed("/completion does not report its progress; llama-server is too old")
-        return cached
+                    progress = event.prompt_progress or progress
+                    if progress and progress.cache <= unless_cached_at_most:
+                        return progress.cache
+        # An error may follow a whole prefill: the token that is sampled can be half a character.
+        if progress is None or progress.processed < len(tokens):
+            raise CallFailed("/completion did not report that it had read the prefix")
+        return progress.cache
 
     async def _ask(self, target: str, body: bytes | bytearray, shape: type[T]) -> T:
         async with contextlib.aclosing(self._call(target, body)) as pieces:
