@@ -22,12 +22,12 @@ from tests.support.processes import eventually, free_port
 pytestmark = [pytest.mark.sglang, pytest.mark.timeout(900)]
 
 STAND_IN = Path(__file__).with_name("sglang_stand_in")
-PYTHON = TOOLS_DIR / "venvs/sglang/bin/python"
+SGLANG = TOOLS_DIR / "venvs/sglang/bin/sglang"
 CHUNK_TOKENS = 32
 LONG_TOKENS = 3200
 BANDS = {"THERMOLEDGER_HEAT_HIGH": "92", "THERMOLEDGER_HEAT_LOW": "88"}
 SETUPS = {
-    "one-rank-band": (["--disable-overlap-schedule"], [BANDS]),
+    "one-rank-band": (["--disable-overlap-schedule", "--disable-radix-cache"], [BANDS]),
     "two-ranks-overlap-pace": (["--tp-size", 2], [BANDS | {"THERMOLEDGER_HEAT_MODE": "pace"}] * 2),
 }
 
@@ -117,7 +117,7 @@ def expected_tokens(prompt_tokens, count=4):
 @pytest.fixture(scope="module")
 def mounted(tmp_path_factory):
     """The folder that an operator mounts into the engine's container."""
-    if not PYTHON.exists():
+    if not SGLANG.exists():
         missing("SGLang is not installed; `make test-sglang` installs it")
     folder = tmp_path_factory.mktemp("mounted")
     install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder, ROOT]
@@ -128,7 +128,7 @@ def mounted(tmp_path_factory):
 @contextlib.contextmanager
 def launched(folder, mounted, flags, environments):
     server = Server(folder, environments)
-    command = [PYTHON, "-m", "sglang.launch_server", "--model-path", STAND_IN / "model"]
+    command = [SGLANG, "serve", "--model-path", STAND_IN / "model"]
     command += ["--load-format", "dummy", "--skip-tokenizer-init", "--device", "cpu"]
     command += ["--attention-backend", "torch_native", "--sampling-backend", "pytorch"]
     command += ["--grammar-backend", "none", "--max-total-tokens", 16384, "--enable-metrics"]
@@ -205,6 +205,18 @@ def test_decodes_go_on_while_a_new_prompt_is_held(server):
     assert server.tokens_run(queued) == 0
     server.heat(80)
     assert tokens_of(second) == expected_tokens(100)
+
+
+def test_near_high_each_chunk_ends_before_the_next_is_scheduled(server):
+    server.heat(89)
+    decoding, first = server.submit(8, max_tokens=200)
+    eventually(lambda: server.tokens_run(decoding) > 8)
+    prompt, second = server.submit(10 * CHUNK_TOKENS, max_tokens=1)
+    tokens_of(second)
+    chunks = [at for at, step in enumerate(server.steps()) if step.get(prompt) == CHUNK_TOKENS]
+    assert len(chunks) == 10
+    assert all(later - earlier > 1 for earlier, later in itertools.pairwise(chunks))
+    assert tokens_of(first) == expected_tokens(8, 200)
 
 
 def test_held_prompts_can_be_aborted(server):

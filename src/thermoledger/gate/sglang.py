@@ -13,8 +13,9 @@ from datetime import timedelta
 from typing import Any
 
 from thermoledger.gate import metrics
-from thermoledger.gate.errors import HeatCancelled, HeatConfigError
+from thermoledger.gate.errors import HeatConfigError
 from thermoledger.gate.heat_gate import HeatGate
+from thermoledger.gate.polling import Polling
 from thermoledger.gate.ranks import Gather
 from thermoledger.gate.settings import variable
 from thermoledger.gate.torch_distributed import max_over_ranks
@@ -38,7 +39,6 @@ RANKS_JOIN_S = 120.0
 LONGEST_SLEEP_S = 0.05
 # Asking costs an exchange between ranks, so beside decodes an answer serves for this many steps.
 STEPS_PER_ANSWER = 8
-NEAR_HIGH_K = 4.0
 NEAR_HIGH_LASTS_CHUNKS = 60
 
 log = logging.getLogger("thermoledger.gate")
@@ -176,8 +176,7 @@ class _Hold:
         self._is_health_check = is_health_check_generate_req
         self._scheduler = scheduler
         self._gate = gate
-        self._holding = False
-        self._failed = False
+        self._polling = Polling(gate)
         self._had_prefill = False
         self._answer_steps_left = 0
         self._near_high_chunks_left = 0
@@ -189,7 +188,7 @@ class _Hold:
             self._must_see_chunk_end = False
             return True
         if not self._has_prefill():
-            if self._holding:
+            if self._polling.holding:
                 self._ask_gate(wanted=False)
             if self._had_prefill:
                 self._gate._summarise()
@@ -200,7 +199,7 @@ class _Hold:
             self._answer_steps_left = STEPS_PER_ANSWER
             self._ask_gate(wanted=True)
         self._answer_steps_left -= 1
-        return self._holding
+        return self._polling.holding
 
     def note_chunk(self) -> None:
         """SGLang schedules a step ahead, where a reading is a chunk old and a pause cools nothing.
@@ -214,7 +213,7 @@ class _Hold:
 
     def rest(self) -> None:
         """Call after a step that ran nothing. The loop would spin, and that heats a Spark too."""
-        if self._holding:
+        if self._polling.holding:
             self._answer_steps_left = 0
             time.sleep(min(self._gate._pause_left_s(), LONGEST_SLEEP_S))
 
@@ -228,15 +227,8 @@ class _Hold:
         )
 
     def _ask_gate(self, *, wanted: bool) -> None:
-        try:
-            self._holding = self._gate.should_hold(cancelled=lambda: not wanted)
-        except HeatCancelled:
-            self._holding = False
-        except Exception:
-            if not self._failed:
-                log.exception("heat gate failed: prefill goes on without it")
-            self._holding, self._failed = False, True
-        if self._gate._is_near_high(NEAR_HIGH_K):
+        self._polling.ask(wanted=wanted)
+        if self._polling.is_near_high:
             self._near_high_chunks_left = NEAR_HIGH_LASTS_CHUNKS
-        if self._holding:
+        if self._polling.holding:
             self._scheduler._ack_waiting_health_checks()  # One may be queued behind the prompt.
