@@ -43,7 +43,7 @@ def test_a_report_is_one_file_that_keeps_the_peak_and_shows_the_gap(page, browse
     expect(page.locator("h1")).to_contain_text("1 of 2 GPUs")
     worst = page.locator("#device-0")
     expect(worst).to_contain_text(NAME)
-    expect(worst.locator(".figures")).to_contain_text(re.compile(r"10\smin"))
+    expect(worst.locator(".summary .figures")).to_contain_text(re.compile(r"10\smin"))
     expect(worst.get_by_label(re.compile(r"from 60\s°C to 97\s°C"))).to_be_visible()
     expect(worst.locator(".legend")).to_contain_text("No readings")
     expect(page.locator("#device-1 .legend")).not_to_contain_text("No readings")

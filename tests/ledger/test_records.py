@@ -13,6 +13,8 @@ def test_events_are_kept_once_and_found_by_device_or_host(ledger):
         assert events.find(connection) == [others, host_wide, own]
         assert events.find(connection, device_id="GPU-a%", host="n1") == [host_wide, own]
         assert events.find(connection, kinds=["cooldown"], until_s=2) == [own]
+        assert events.find(connection, codes=["critical", "star"]) == [host_wide]
+        assert events.find(connection, other_than=["critical"]) == [others, own]
 
 
 def test_a_chatty_kind_of_event_does_not_push_out_a_rare_one(ledger, monkeypatch):

@@ -2,7 +2,7 @@
 
 import { Refusal, get, hasToken, isReadOnly, noteChange, setToken } from "./api.js";
 import { fill, h } from "./dom.js";
-import { number } from "./format.js";
+import { number, shortener } from "./format.js";
 import { sentence } from "./parts.js";
 
 const TOAST_MS = 8000;
@@ -36,7 +36,9 @@ export function picker(label, name, order, offer) {
     try {
       const { rows, matched } = await get("ui/attention", { q, order, size: MOST_OFFERED });
       if (q !== search.value) return;
-      const options = offer(rows.filter((row) => row.kind === "gpu"));
+      const gpus = rows.filter((row) => row.kind === "gpu");
+      const short = shortener(gpus.map((row) => row.host));
+      const options = offer(gpus.map((row) => ({ ...row, label: short(row.host, row.label) })));
       const prompt = options.length === 1 ? [] : [["", options.length ? "Choose…" : "No GPU matches"]];
       choice.replaceChildren(...optionsOf([...prompt, ...options]));
       searchField.hidden &&= matched <= rows.length;

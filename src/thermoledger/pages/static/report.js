@@ -53,7 +53,7 @@ function overview() {
 }
 
 function addDevice({ row, figures, chart }, index) {
-  const [bands, cycles] = [bandCharts({ dated: data.dated, height: 220 }), cyclesCard("By range")];
+  const [bands, cycles] = [bandCharts({ dated: data.dated, height: 220 }), cyclesCard(`${row.label}, by range`)];
   const identity = [row.name, place(row.position), figures.identity === "hardware" && row.id].filter(Boolean).join(" · ");
   bands.element.hidden = !figures.covered_s;
   page.append(
