@@ -250,6 +250,15 @@ def test_the_charts_objects_are_accepted_and_their_flags_exist(api):
         assert named in api.helm("template", CHART, "--set", flags).stderr
 
 
+def test_the_server_may_list_the_workers_of_gateways(api):
+    flags = ("--set", "image.repository=t,gatewayNamespaces={llm}", "-s", "templates/rbac.yaml")
+    objects = yaml.safe_load_all(api.helm("template", CHART, *flags).stdout)
+    assert [o["kind"] for o in objects if o["metadata"].get("namespace") == "llm"] == [
+        "Role",
+        "RoleBinding",
+    ]
+
+
 def test_the_guard_suits_the_gpu_operators_driver_upgrades_and_its_nri_mode(api):
     def guard_pod(*flags):
         install(api, *flags)

@@ -3,6 +3,7 @@ import pytest
 from thermoledger.cli.main import main
 
 KUBERNETES = '[kubernetes]\nurl = "http://127.0.0.1:1"\n'
+SMG = '[[gateways.smg]]\nurl = "http://127.0.0.1:1"\n'
 
 
 @pytest.mark.parametrize(
@@ -13,6 +14,15 @@ KUBERNETES = '[kubernetes]\nurl = "http://127.0.0.1:1"\n'
         ('[alertmanager]\nurls = ["http://127.0.0.1:1"]\nlabels = {kind = "x"}', "'kind'"),
         ('[haproxy]\nlisten = "0.0.0.0:0"', "needs a token"),
         ("[haproxy]\nmax_share = 50", "max_share"),
+        ("[gateways.dynamo]", "`workers` or `services`"),
+        ("[gateways.smg]", "Expected `array`"),
+        (SMG + 'workers = {"http://u:p@a" = ["n"]}', "no login"),
+        (SMG + 'workers = {"http://a" = []}', "workers"),
+        (SMG + 'workers = {"http://a" = ["n"]}\napi_key_env = "ABSENT"', "ABSENT"),
+        (SMG + 'services = [{namespace = "a", name = "b"}]', "[kubernetes]"),
+        (2 * (SMG + 'workers = {"http://a" = ["n"]}\n'), "the same `url`"),
+        ('[gateways.dynamo]\nworkers = {"tcp://a" = ["n"]}', "is not a URL"),
+        ('[gateways.dynamo]\nkeep_taints = {"http://a" = ["t"]}', "not among"),
         ("[kubernetes]\n", "url"),
         (KUBERNETES + "max_share = nan", "max_share"),
         (KUBERNETES + 'findings = ["hot"]', "findings"),

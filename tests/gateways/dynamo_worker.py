@@ -1,6 +1,6 @@
 """A worker on Dynamo's real runtime, with its real taint route and no model.
 
-    python dynamo_worker.py MODEL_DIR WORD GO_FILE
+    python dynamo_worker.py MODEL_DIR WORD GO_FILE DISCOVERY
 
 It answers with WORD. A request for more than one token gets the rest once GO_FILE exists.
 """
@@ -14,7 +14,7 @@ from dynamo.common.model_taints import register_model_taint_route
 from dynamo.llm import ModelInput, ModelType, WorkerType, register_model
 from dynamo.runtime import DistributedRuntime
 
-MODEL_DIR, WORD, GO_FILE = sys.argv[1:]
+MODEL_DIR, WORD, GO_FILE, DISCOVERY = sys.argv[1:]
 TOKEN = json.loads(Path(MODEL_DIR, "tokenizer.json").read_text())["model"]["vocab"][WORD]
 
 
@@ -28,7 +28,7 @@ async def generate(request):
 
 
 async def main():
-    runtime = DistributedRuntime(asyncio.get_running_loop(), "file", "tcp", event_plane="zmq")
+    runtime = DistributedRuntime(asyncio.get_running_loop(), DISCOVERY, "tcp", event_plane="zmq")
     endpoint = runtime.endpoint("dynamo.backend.generate")
     await register_model(
         ModelInput.Tokens,

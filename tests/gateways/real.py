@@ -20,6 +20,7 @@ from tests.support.processes import eventually, free_port, running
 NAMES = ("red", "blue")
 LOOPBACK = "127.0.0.1"
 STREAM_TOKENS = 3
+ROUTING = {"preferred_taints": {"thermoledger/warm": -0.1, "thermoledger/hot": -1.0}}
 
 
 def program(venv, name):
@@ -95,8 +96,8 @@ def _chunked(stream):
 def engine(name, go_file, key=None):
     def answer(request):
         if request.command == "GET":
-            models = [{"id": "m", "object": "model", "owned_by": "vllm"}]
-            return {"object": "list", "data": models, "served_model_name": "m", "version": "0.35.0"}
+            models = [{"id": "m", "object": "model", "owned_by": "sglang"}]
+            return {"object": "list", "data": models, "served_model_name": "m", "dp_size": 2}
         if key and request.headers["Authorization"] != f"Bearer {key}":
             return 401, {}
         reply = {"id": "1", "created": 1, "model": "m", "object": "chat.completion"}
@@ -150,37 +151,54 @@ def _low_ports():
             yield port
 
 
-@contextlib.contextmanager
-def dynamo(folder):
-    python, port = program("dynamo", "python"), free_port()
-    ports = dict(zip(NAMES, _low_ports(), strict=False))
+def _dynamo_env(folder):
     hosts = ("SYSTEM", "TCP_RPC", "TCP_RESPONSE_STREAM", "EVENT_PLANE")
     env = os.environ | {f"DYN_{name}_HOST": LOOPBACK for name in hosts}
     env |= {"DYN_FILE_KV": str(folder / "discovery"), "DYN_LOG": "error", "HF_HUB_OFFLINE": "1"}
+    return env | {"XDG_CACHE_HOME": str(folder), "HOME": str(folder)}
+
+
+@contextlib.contextmanager
+def dynamo_workers(folder, discovery="file", env=None):
+    worker = (program("dynamo", "python"), Path(__file__).with_name("dynamo_worker.py"))
+    ports = dict(zip(NAMES, _low_ports(), strict=False))
+    with contextlib.ExitStack() as stack:
+        for name, port in ports.items():
+            own = {"DYN_SYSTEM_PORT": str(port), "POD_NAME": name, "POD_UID": str(uuid.uuid4())}
+            words = (model_dir(), name, folder / "go", discovery)
+            stack.enter_context(
+                running(*worker, *words, env=_dynamo_env(folder) | own | (env or {}))
+            )
+        stack.callback((folder / "go").touch)
+        yield {name: f"http://{LOOPBACK}:{port}" for name, port in ports.items()}
+
+
+@contextlib.contextmanager
+def dynamo(folder):
+    frontend, port = (program("dynamo", "python"), "-m", "dynamo.frontend"), free_port()
     flags = ("--discovery-backend=file", "--request-plane=tcp", "--event-plane=zmq")
     flags += ("--router-mode=kv", "--no-router-kv-events", f"--http-host={LOOPBACK}")
-    worker = (python, Path(__file__).with_name("dynamo_worker.py"), model_dir())
-    with contextlib.ExitStack() as stack:
-        for name, own in ports.items():
-            own_env = env | {"DYN_SYSTEM_PORT": str(own)}
-            stack.enter_context(running(*worker, name, folder / "go", env=own_env))
-        frontend = (python, "-m", "dynamo.frontend", *flags, f"--http-port={port}")
-        stack.enter_context(running(*frontend, env=env))
-        stack.callback((folder / "go").touch)
-        urls = {name: f"http://{LOOPBACK}:{own}" for name, own in ports.items()}
-        gateway = stack.enter_context(Gateway(port, folder, urls))
+    with (
+        dynamo_workers(folder) as urls,
+        running(*frontend, *flags, f"--http-port={port}", env=_dynamo_env(folder)),
+        Gateway(port, folder, urls) as gateway,
+    ):
         gateway.wait_for_both()
         yield gateway
+
+
+def litellm_env():
+    """It fetches nothing and reports nothing, and finds thermoledger as it would a mount."""
+    bundled = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS")
+    env = os.environ | {f"LITELLM_LOCAL_{name}": "True" for name in (*bundled, "POLICY_TEMPLATES")}
+    return env | {"LITELLM_TELEMETRY_DISABLED": "true", "PYTHONPATH": str(ROOT / "src")}
 
 
 @contextlib.contextmanager
 def litellm(folder, ledger_port):
     """The proxy, with the shipped files and only their addresses changed."""
     proxy, port = program("litellm", "litellm"), free_port()
-    bundled = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS")
-    env = os.environ | {f"LITELLM_LOCAL_{name}": "True" for name in (*bundled, "POLICY_TEMPLATES")}
-    env |= {"PYTHONPATH": str(ROOT / "src"), "LITELLM_MASTER_KEY": f"sk-{uuid.uuid4().hex}"}
-    env["LITELLM_TELEMETRY_DISABLED"] = "true"
+    env = litellm_env() | {"LITELLM_MASTER_KEY": f"sk-{uuid.uuid4().hex}"}
     with engines(folder) as urls:
         own = {":9470": f":{ledger_port}", "node-1": NAMES[0], "node-2": NAMES[1]}
         own |= {f"http://127.0.0.1:800{n}": url for n, url in enumerate(urls.values(), 1)}

@@ -7,7 +7,7 @@ from tests.support.exporter import dcgm_text, gpu_uuid
 from tests.support.processes import THERMOLEDGER, eventually, free_port, running
 from tests.support.server import serving_ledger
 from tests.support.sysfs_tree import SysfsTree
-from thermoledger.control.cluster.backend_heat import backend_heat
+from thermoledger.control.cluster.backend_heat import BackendHeats
 from thermoledger.control.placement.heat import DeviceHeat, HeatColumns
 from thermoledger.control.placement.ranking import Assessment
 from thermoledger.control.placement.settings import PlacementSettings
@@ -22,7 +22,7 @@ def heat(*own, peers_c=50, critical=()):
         for row, fields in enumerate([*own, *peers])
     ]
     assessment = Assessment(HeatColumns.of(gpus), PlacementSettings())
-    return backend_heat(assessment, [str(row) for row in range(len(own))], set(critical))
+    return BackendHeats(assessment, set(critical)).of([str(row) for row in range(len(own))])
 
 
 def test_cost_rises_with_heat_from_nothing_to_one():

@@ -8,11 +8,10 @@ import pytest
 
 from tests.cluster.rig import Hosts, events, server_for, wait_for_gpus
 from tests.gateways import real
-from tests.gateways.real import NAMES, STREAM_TOKENS
+from tests.gateways.real import NAMES, ROUTING, STREAM_TOKENS
 from tests.support.processes import eventually, free_port
 
 HEAVY = pytest.mark.gateways
-ROUTING = {"preferred_taints": {"thermoledger/warm": -0.1, "thermoledger/hot": -1.0}}
 TOLD = {
     "vllm_router": ("cluster", "vllm_router_removal_put", "vllm_router_removal_lifted"),
     "smg": ("cluster", "smg_removal_put", "smg_removal_lifted"),

@@ -29,6 +29,9 @@ marks:
 # The chart's probes and addresses assume that [serve] has no TLS.
 settings: ""
 
+# The namespaces of the `services` that [gateways] names in `settings`, which the server may list.
+gatewayNamespaces: []
+
 server:
   replicas: 1
   storeSecret: ""  # a Secret whose key `url` names a PostgreSQL ledger; several replicas need it

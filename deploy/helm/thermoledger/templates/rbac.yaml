@@ -1,6 +1,8 @@
 {{- $name := include "thermoledger.name" . }}
 {{- $clusterName := include "thermoledger.clusterName" . }}
-{{- $lists := dict "server" .Values.exporters }}
+{{- $listed := .Values.exporters }}
+{{- range .Values.gatewayNamespaces }}{{ $listed = append $listed (dict "namespace" .) }}{{ end }}
+{{- $lists := dict "server" $listed }}
 {{- if .Values.router.backends }}
 {{- $guards := .Values.guard.enabled | ternary (list (dict "namespace" .Release.Namespace)) list }}
 {{- $_ := set $lists "router" (concat .Values.router.backends .Values.exporters $guards) }}

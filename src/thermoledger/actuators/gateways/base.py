@@ -1,14 +1,13 @@
 """What the reconciler needs of a gateway."""
 
-from collections.abc import Collection, Mapping
-from typing import Protocol, TypeVar
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import ClassVar, Protocol, TypeVar
 
 import msgspec
 
 from thermoledger.control.cluster.workers import Hold, Worker
 from thermoledger.net import http
-from thermoledger.sources.remote import Remote
-from thermoledger.sources.settings import SourcesSettings
 
 T = TypeVar("T")
 
@@ -16,9 +15,9 @@ T = TypeVar("T")
 class Gateway(Protocol):
     """Each call raises ThermoledgerError if it fails. `put` and `lift` may be repeated."""
 
-    name: str  # of its mark, in events' codes
-    title: str  # of its mark, as a sentence begins
-    removes: bool
+    name: ClassVar[str]  # of its mark, in events' codes
+    title: ClassVar[str]  # of its mark, as a sentence begins
+    removes: ClassVar[bool]
     problems: dict[str, str]  # why each worker was missing from the last survey
 
     def survey(self, urls: Collection[str], holds: Mapping[str, Hold]) -> list[Worker]:
@@ -31,20 +30,24 @@ class Gateway(Protocol):
         """Returns True if the mark is gone, and False if only a later survey can tell."""
 
 
-def call(url: str, logins: SourcesSettings, method: str = "GET", body: object = None) -> bytes:
-    remote = Remote(url, logins)
-    return http.request(
-        url,
-        method=method,
-        body=None if body is None else msgspec.json.encode(body),
-        headers=None if body is None else {"Content-Type": "application/json"},
-        access=remote.access(),
-        timeout_s=remote.timeout_s,
-    )
+@dataclass(frozen=True)
+class Client:
+    access_to: Callable[[str], http.Access]  # by URL
+    timeout_s: float
 
+    def call(self, url: str, method: str = "GET", body: object = None) -> bytes:
+        return http.request(
+            url,
+            method=method,
+            body=None if body is None else msgspec.json.encode(body),
+            headers=None if body is None else {"Content-Type": "application/json"},
+            access=self.access_to(url),
+            timeout_s=self.timeout_s,
+        )
 
-def get(url: str, logins: SourcesSettings, shape: type[T]) -> T:
-    try:
-        return msgspec.json.decode(call(url, logins), type=shape)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise http.HttpError("malformed", url, f"the answer is not a gateway's ({error})") from None
+    def get(self, url: str, shape: type[T]) -> T:
+        try:
+            return msgspec.json.decode(self.call(url), type=shape)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            cause = f"the answer is not a gateway's ({error})"
+            raise http.HttpError("malformed", url, cause) from None

@@ -7,14 +7,14 @@ Only a worker that uses Kubernetes for discovery shows them. For any other, the 
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import ClassVar
 
 import msgspec
 
-from thermoledger.actuators.gateways.base import call, get
+from thermoledger.actuators.gateways.base import Client
 from thermoledger.control.cluster.workers import HOT, WARM, Hold, Worker
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.net.http import HttpError
-from thermoledger.sources.settings import SourcesSettings
 
 PREFIX = "thermoledger/"
 RESERVED_PREFIX = "dynamo.topology/"
@@ -41,14 +41,14 @@ class _Metadata(msgspec.Struct):
 
 
 class Dynamo:
-    name, title, removes = "dynamo_taint", "Dynamo's taint", False
+    name: ClassVar = "dynamo_taint"
+    title: ClassVar = "Dynamo's taint"
+    removes: ClassVar = False
 
-    def __init__(
-        self, keep_taints: Mapping[str, Sequence[str]] | None, logins: SourcesSettings
-    ) -> None:
+    def __init__(self, keep_taints: Mapping[str, Sequence[str]] | None, client: Client) -> None:
         self.problems: dict[str, str] = {}
         self._keep_taints = keep_taints
-        self._logins = logins
+        self._client = client
 
     def survey(self, urls: Collection[str], holds: Mapping[str, Hold]) -> list[Worker]:
         with ThreadPoolExecutor(SURVEYS_AT_ONCE) as pool:
@@ -73,11 +73,11 @@ class Dynamo:
         # The survey may be seconds old, and a taint that was added since must survive too.
         others = json.loads(self._look(hold.worker_url, hold).registration)
         url = f"{hold.worker_url}/engine/update/model_taints"
-        call(url, self._logins, "POST", {"taints": others + own})
+        self._client.call(url, "POST", {"taints": others + own})
 
     def _look(self, url: str, hold: Hold | None) -> Worker:
         try:
-            models = get(f"{url}/metadata", self._logins, _Metadata).model_cards or {}
+            models = self._client.get(f"{url}/metadata", _Metadata).model_cards or {}
         except HttpError as error:
             if error.status != 404:
                 raise

@@ -1,6 +1,6 @@
 """From settings, or from the journal alone, to a gateway."""
 
-from thermoledger.actuators.gateways.base import Gateway
+from thermoledger.actuators.gateways.base import Client, Gateway
 from thermoledger.actuators.gateways.dynamo import Dynamo
 from thermoledger.actuators.gateways.routers import Smg, VllmRouter
 from thermoledger.control.cluster.gateway_settings import (
@@ -9,14 +9,15 @@ from thermoledger.control.cluster.gateway_settings import (
     SmgSettings,
     VllmRouterSettings,
 )
-from thermoledger.control.cluster.workers import Hold
-from thermoledger.sources.settings import SourcesSettings
+from thermoledger.control.cluster.workers import GatewayKind, Hold
+
+KINDS: dict[GatewayKind, type[Gateway]] = {"dynamo": Dynamo, "smg": Smg, "vllm_router": VllmRouter}
 
 
-def open_gateway(settings: GatewaySettings, logins: SourcesSettings) -> Gateway:
+def open_gateway(settings: GatewaySettings, client: Client) -> Gateway:
     if isinstance(settings, DynamoSettings):
-        return Dynamo(settings.keep_taints, logins)
-    return (Smg if isinstance(settings, SmgSettings) else VllmRouter)(settings.gateway_url, logins)
+        return Dynamo(settings.keep_taints, client)
+    return (Smg if isinstance(settings, SmgSettings) else VllmRouter)(settings.gateway_url, client)
 
 
 def settings_to_undo(hold: Hold) -> GatewaySettings:

@@ -7,16 +7,15 @@ import json
 import os
 import re
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, ClassVar
 from urllib.parse import quote
 
 import msgspec
 
-from thermoledger.actuators.gateways.base import call, get
+from thermoledger.actuators.gateways.base import Client
 from thermoledger.control.cluster.workers import REMOVED, Hold, Worker
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.net.http import HttpError
-from thermoledger.sources.settings import SourcesSettings
 
 # The rest of a worker's listing is its registration, whatever a release adds to that.
 _NOT_REGISTERED = (
@@ -39,12 +38,12 @@ class _Listing(msgspec.Struct):
 
 
 class _Router:
-    removes = True
+    removes: ClassVar = True
 
-    def __init__(self, url: str, logins: SourcesSettings) -> None:
+    def __init__(self, url: str, client: Client) -> None:
         self.problems: dict[str, str] = {}
         self._workers_url = f"{url}/workers"
-        self._logins = logins
+        self._client = client
 
     def survey(self, urls: Collection[str], holds: Mapping[str, Hold]) -> list[Worker]:
         found = {
@@ -69,7 +68,7 @@ class _Router:
 
     def _listed(self) -> dict[str, list[tuple[_Rank, dict[str, Any]]]]:
         found: dict[str, list[tuple[_Rank, dict[str, Any]]]] = {}
-        for fields in get(self._workers_url, self._logins, _Listing).workers:
+        for fields in self._client.get(self._workers_url, _Listing).workers:
             try:
                 rank = msgspec.convert(fields, _Rank)
             except msgspec.ValidationError as error:
@@ -79,7 +78,7 @@ class _Router:
 
     def _add(self, url: str, registration: dict[str, Any]) -> None:
         try:
-            call(self._workers_url, self._logins, "POST", registration)
+            self._client.call(self._workers_url, "POST", registration)
         except HttpError:
             if url not in self._listed():  # else it is still draining, or is back already
                 raise
@@ -88,12 +87,13 @@ class _Router:
 class Smg(_Router):
     """It answers 202, and acts later."""
 
-    name, title = "smg_removal", "SMG's removal"
+    name: ClassVar = "smg_removal"
+    title: ClassVar = "SMG's removal"
 
     def put(self, hold: Hold) -> bool:
         _secrets(hold)  # a worker that could not be added again is not removed
         for rank, _ in self._listed().get(hold.worker_url, ()):
-            call(f"{self._workers_url}/{quote(rank.id, safe='')}", self._logins, "DELETE")
+            self._client.call(f"{self._workers_url}/{quote(rank.id, safe='')}", "DELETE")
         return False
 
     def lift(self, hold: Hold) -> bool:
@@ -102,11 +102,12 @@ class Smg(_Router):
 
 
 class VllmRouter(_Router):
-    name, title = "vllm_router_removal", "vllm-router's removal"
+    name: ClassVar = "vllm_router_removal"
+    title: ClassVar = "vllm-router's removal"
 
     def put(self, hold: Hold) -> bool:
         url = json.loads(hold.registration)["url"]
-        call(f"{self._workers_url}/{quote(url, safe='')}", self._logins, "DELETE")
+        self._client.call(f"{self._workers_url}/{quote(url, safe='')}", "DELETE")
         return False
 
     def lift(self, hold: Hold) -> bool:

@@ -13,8 +13,7 @@ import msgspec
 
 from thermoledger.actuators.cluster.node_marks import Marker
 from thermoledger.actuators.cluster.schedulers import configured_markings
-from thermoledger.actuators.gateways.base import Gateway
-from thermoledger.actuators.gateways.registry import open_gateway, settings_to_undo
+from thermoledger.actuators.gateways.registry import KINDS
 from thermoledger.cli.options.ledger import add_ledger_options, open_chosen_ledger
 from thermoledger.cli.render.output import warn
 from thermoledger.control.cluster.marks import Node
@@ -90,7 +89,7 @@ def _show(args: argparse.Namespace, markers: list[Marker], failures: list[str]) 
             }
             for marker, node in marks
         ] + [
-            {"node": h.worker_url, "mark": _gateway(h).name, "value": h.mark, "expires_s": None}
+            {"node": h.worker_url, "mark": KINDS[h.kind].name, "value": h.mark, "expires_s": None}
             for h in holds
         ]
         answer = {"marks": rows, "paused": paused, "events": msgspec.to_builtins(past)}
@@ -100,7 +99,7 @@ def _show(args: argparse.Namespace, markers: list[Marker], failures: list[str]) 
         f"{node.name}  {marker.title}: {node.mark}"
         + ("" if node.expires_s is None else f", until {_clock(node.expires_s)}")
         for marker, node in marks
-    ] + [f"{hold.worker_url}  {_gateway(hold).title}: {hold.mark}" for hold in holds]
+    ] + [f"{hold.worker_url}  {KINDS[hold.kind].title}: {hold.mark}" for hold in holds]
     lines = lines or ([] if failures else ["No node is marked."])
     if paused:
         where = "every node" if cluster_log.EVERYWHERE in paused else ", ".join(paused)
@@ -150,7 +149,7 @@ def _undo_gateways(
     failures += [f"{url}: {cause or 'it is not back yet'}" for url, cause in left.items()]
     for hold in holds:
         if hold.worker_url not in left:
-            print(printable(f"{_gateway(hold).title} lifted from {hold.worker_url}. {why}"))
+            print(printable(f"{KINDS[hold.kind].title} lifted from {hold.worker_url}. {why}"))
 
 
 def _holds(args: argparse.Namespace) -> list[Hold]:
@@ -159,10 +158,6 @@ def _holds(args: argparse.Namespace) -> list[Hold]:
         return []
     holds = _with_ledger(args, load_holds, "the marks in gateways are unknown") or []
     return [hold for hold in holds if not args.nodes or hold.worker_url in args.nodes]
-
-
-def _gateway(hold: Hold) -> Gateway:
-    return open_gateway(settings_to_undo(hold), SourcesSettings())
 
 
 def _resume(args: argparse.Namespace) -> None:

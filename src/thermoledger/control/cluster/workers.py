@@ -30,6 +30,7 @@ class Worker:
     pool: str = ""  # the workers that can take one another's requests
     mark: str | None = None  # ours
     is_mark_assumed: bool = False  # from the journal, where the gateway does not show it
+    is_held: bool = False  # it is in the journal, so a mark may be yet to take effect
     is_healthy: bool = True
     registration: str = ""  # JSON: what the gateway must be told to undo a mark
     obstacle: str | None = None  # why a mark could not be undone, and so is not put
@@ -113,7 +114,8 @@ class Planner:
         by_url = {worker.url: worker for worker in pool}
         down = sum(not (worker.is_healthy or worker.mark) for worker in pool)
         room = max(0, min(cap(self.max_share, len(pool)), len(pool) - 1) - down)
-        unused, chosen = room - sum(bool(worker.mark) for worker in pool), 0
+        placed = {worker.url for worker in pool if worker.mark or worker.is_held}
+        chosen = 0
         for url, (mark, reason) in causes.items():
             worker = by_url[url]
             if worker.obstacle and not worker.mark:
@@ -123,8 +125,8 @@ class Planner:
             else:
                 chosen += 1
                 # A new mark waits until the one whose place it takes has gone.
-                if worker.mark or unused > 0:
-                    unused -= not worker.mark
+                if url in placed or len(placed) < room:
+                    placed.add(url)
                     plan.marks[url] = mark, reason
 
 

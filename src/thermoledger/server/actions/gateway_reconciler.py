@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from msgspec import structs
 
+from thermoledger.actuators.gateways.base import Client
 from thermoledger.actuators.gateways.registry import open_gateway, settings_to_undo
 from thermoledger.control.cluster.balancer_weights import BackendHeat
 from thermoledger.control.cluster.gateway_settings import GatewaySettings, SmgSettings
@@ -14,6 +15,7 @@ from thermoledger.control.cluster.workers import Hold, Plan, Planner, Step, Work
 from thermoledger.ledger.records import cluster_log
 from thermoledger.ledger.records.gateway_holds import load_holds, remove_hold, store_hold
 from thermoledger.model.errors import ThermoledgerError
+from thermoledger.sources.remote import Remote
 from thermoledger.sources.settings import SourcesSettings
 from thermoledger.store.database import Database
 
@@ -33,7 +35,8 @@ class GatewayReconciler:
         database: Database,
         may_act: Callable[[], bool] = lambda: True,
     ) -> None:
-        self.gateway = open_gateway(settings, logins)
+        client = Client(lambda url: Remote(url, logins).access(), logins.timeout_s)
+        self.gateway = open_gateway(settings, client)
         self.holds: dict[str, Hold] = {}
         self.withheld: dict[str, str] = {}
         self.unseen: set[str] = set()  # named workers that the gateway does not have
@@ -89,7 +92,7 @@ class GatewayReconciler:
             own = (h for h in load_holds(self._database) if scope_of(h) == scope_of(settings))
             self.holds = {hold.worker_url: hold for hold in own}
             found = self.gateway.survey(urls, self.holds)
-        workers = {worker.url: worker for worker in found}
+        workers = {w.url: replace(w, is_held=w.url in self.holds) for w in found}
         self.unseen = set(urls) - workers.keys() - self.gateway.problems.keys()
         return workers
 

@@ -163,8 +163,7 @@ def install(context: Context, board: BackendBoard) -> None:
             [([each.name, state], n) for each in every for state, n in each.counts.items()],
         )
 
-    if every:
-        context.metrics.append(metrics)
+    context.metrics.append(metrics)
 
 
 def _has_holds(context: Context) -> bool:

@@ -7,9 +7,8 @@ from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 
-from thermoledger.control.cluster.backend_heat import backend_heat
+from thermoledger.control.cluster.backend_heat import BackendHeats
 from thermoledger.control.cluster.balancer_weights import BackendHeat
-from thermoledger.control.placement.ranking import Assessment
 from thermoledger.ledger.records import cluster_log
 from thermoledger.ledger.records.workloads import load_runs
 from thermoledger.model import channels
@@ -31,7 +30,7 @@ class BackendBoard:
         self._context = context
         self._board = board
         self._lock = threading.Lock()
-        self._assessed: tuple[float, Assessment, set[str]] | None = None
+        self._assessed: tuple[float, BackendHeats] | None = None
         self._pods: dict[str, list[str]] = {}
         self._pods_due_s = self._stored_due_s = 0.0
         self._stored_runs: dict[str, list[Run]] = {}
@@ -49,7 +48,8 @@ class BackendBoard:
 
     def heat_of(self, names: Sequence[str]) -> BackendHeat:
         """Of one backend. Its pods' GPUs, where an exporter labels any, outrank its other names."""
-        assessment, critical = self._assessment()
+        heats = self._heats()
+        assessment = heats.assessment
         rows = assessment.heat.names.rows
         ids = [each for each in self._gpus_of_pods(names) if each in rows]
         if not ids:
@@ -59,26 +59,26 @@ class BackendBoard:
             return BackendHeat(reason="the ledger knows none of its GPUs")
         if self._paused:
             return BackendHeat(reason="an operator has paused steering", device_ids=tuple(ids))
-        return backend_heat(assessment, ids, critical)
+        return heats.of(ids)
 
     def known_ids(self) -> Container[str]:
-        return self._assessment()[0].heat.names.rows
+        return self._heats().assessment.heat.names.rows
 
     def hint(self, name: str) -> str:
         """What to tell someone whose name stands for no GPU."""
         if name.startswith(POD_PREFIX):
             return "no exporter labels a GPU with that pod"
-        return self._board.names(self._assessment()[0].heat).hint(name)
+        return self._board.names(self._heats().assessment.heat).hint(name)
 
-    def _assessment(self) -> tuple[Assessment, set[str]]:
+    def _heats(self) -> BackendHeats:
         with self._lock:
             if self._assessed is None or time.monotonic() > self._assessed[0]:
                 fleet = self._context.fleet.columns(time.time())
                 rows = np.flatnonzero(fleet.present(channels.GUARD_CRITICAL) > 0).tolist()
                 critical = {fleet.devices[row].id for row in rows}
                 until_s = time.monotonic() + ASSESSMENT_KEPT_S
-                self._assessed = until_s, self._board.assessment(), critical
-            return self._assessed[1:]
+                self._assessed = until_s, BackendHeats(self._board.assessment(), critical)
+            return self._assessed[1]
 
     def _gpus_of_pods(self, names: Iterable[str]) -> list[str]:
         if not (pods := [name for name in names if name.startswith(POD_PREFIX)]):
