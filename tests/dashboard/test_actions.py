@@ -199,3 +199,9 @@ def test_shares_are_weighted_by_time_and_unknown_where_none_was_reported():
         for start_s, s, share in ((0, 75, 0.2), (75, 25, 0.6))
     ]
     assert traffic_of(told, 0, 300, 3)[0]["shares"] == [0.3, None, None]
+
+
+def test_a_backend_with_many_short_prompts_has_a_small_share():
+    numbers = {"share": 0.6, "prompt_share": 0.1}
+    told = [Event(0, "traffic", "share", "", subject="a", duration_s=60, numbers=numbers)]
+    assert traffic_of(told, 0, 60, 1)[0]["shares"] == [0.1]

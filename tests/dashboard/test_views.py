@@ -203,7 +203,7 @@ def test_the_timeline_gives_each_action_its_reason_and_cost(page, server):
     expect(guard).to_contain_text(f"Die is hot {MARKUP}")
     expect(guard).to_contain_text("4.8 min under a limit")
     expect(page.locator(".action").filter(has_text="Heat wait")).to_contain_text("42 s of waiting")
-    expect(page.get_by_label("20% of requests")).to_be_visible()
+    expect(page.get_by_label("20% of traffic")).to_be_visible()
     page.locator(".bar.guard").click()
     expect(guard).to_be_focused()
     page.get_by_label("Kind").select_option("heat_wait")

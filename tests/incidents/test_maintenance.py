@@ -96,3 +96,12 @@ def test_a_repair_that_only_helps_starts_no_new_baseline():
     mended, left = (Fault("paste", [IDS[0]], 9, 0.2, end_day=day) for day in (13.5, 99))
     assert repair(mended) == ("better", True)
     assert repair(mended, left) == ("better", False)
+
+
+def test_a_job_dated_before_twenty_newer_ones_is_listed(tmp_path):
+    state = ledger_with(tmp_path)
+    for hours in (*range(10, 30), 5):
+        words = "--record", "dust", "--device", IDS[0], "--at", START_S + 3600 * hours
+        oldest = printed("maintenance", *words, "--json", *state)
+    done = printed("maintenance", "--json", *state)["done"]
+    assert (len(done), done[-1]["id"]) == (21, oldest["id"])

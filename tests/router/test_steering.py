@@ -96,6 +96,7 @@ async def test_shadow_mode_routes_by_load_and_records_the_policy(rig):
     await rig.router.stop()
     await until(lambda: feed.events)
     shares = {e["subject"]: e["numbers"] for e in feed.events if e["code"] == "share"}
+    assert shares[hot.url].pop("prompt_share") == pytest.approx(0.5, abs=0.05)
     assert shares[hot.url] == {"requests": 3, "share": 0.5, "shadow_requests": 0, "shadow_share": 0}
 
 

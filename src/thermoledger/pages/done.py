@@ -11,7 +11,7 @@ from thermoledger.model.words import device_label
 from thermoledger.pages.actions.action import Action
 from thermoledger.pages.actions.listing import actions_of
 from thermoledger.pages.actions.reading import FRESH_TRAFFIC_S, MAX_EVENTS
-from thermoledger.pages.actions.traffic import SHARE, TRAFFIC
+from thermoledger.pages.actions.traffic import SHARE, TRAFFIC, share_of
 from thermoledger.store import events
 from thermoledger.store.blocks import DAY_S
 from thermoledger.store.database import Database
@@ -47,7 +47,7 @@ def latest_actions(
                     limit=_EVENTS_PER_DEVICE,
                 )
                 own = _notable(older, now_s)
-            got = [event.numbers[SHARE] for event in shares if key in event.device_ids]
+            got = [share_of(event) for event in shares if key in event.device_ids]
             share = sum(got) / len(got) if got else None
             last = max(own, key=lambda action: action.end_s or math.inf, default=None)
             label = device_label(figures.device)

@@ -12,7 +12,7 @@ from thermoledger.diagnosis.peers.positions import Stay, stays_of
 from thermoledger.ledger.diagnosis.days import stored_observations
 from thermoledger.ledger.ledger import Ledger
 from thermoledger.ledger.recording.slots import Slot, slots
-from thermoledger.ledger.records.maintenance import Done, done_jobs, with_gains
+from thermoledger.ledger.records.maintenance import JOBS_LISTED, Done, done_jobs, with_gains
 from thermoledger.model.devices import Device
 
 
@@ -46,7 +46,7 @@ def past_of(ledger: Ledger, device: Device, at_s: float = math.inf) -> Past:
             if o.model
         ],
         links=link_histories(observations),
-        maintenance=with_gains(ledger, jobs, device.id),
+        maintenance=with_gains(ledger, jobs[-JOBS_LISTED:], device.id),
         stays=stays_of(device.id, observations),
         occupants=[stay for stay in _occupants(ledger, device) if stay.first_s <= at_s],
     )

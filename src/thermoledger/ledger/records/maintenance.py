@@ -142,9 +142,9 @@ def jobs_by_device(jobs: Iterable[Job]) -> dict[str, list[Job]]:
 
 
 def with_gains(ledger: Ledger, jobs: list[Job], only_id: str | None = None) -> list[Done]:
-    """The latest of these jobs, newest first, with what each gained where that is known yet."""
+    """These jobs, newest first, with what each gained where that is known yet."""
     listed = []
-    for job in jobs[::-1][:JOBS_LISTED]:
+    for job in reversed(jobs):
         start_s, end_s = job.time_s - _AROUND_JOB_S, job.time_s + _AROUND_JOB_S
         gains = [
             gain_of(key, stored_observations(ledger, key, start_s, end_s), job.time_s)

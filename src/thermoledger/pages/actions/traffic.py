@@ -1,4 +1,4 @@
-"""What routers and gateways did with each backend: its share of the requests, and its limits."""
+"""What routers and gateways did with each backend: its share of the traffic, and its limits."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -21,10 +21,15 @@ _ROUTER_CODES = {
 _GATEWAY_CHANGES = {"lowered": "with less traffic", "restored": None}
 
 
+def share_of(event: Event) -> float:
+    """By the size of the prompts, where told: a hot backend gets many requests, but short ones."""
+    return event.numbers.get("prompt_share", event.numbers[SHARE])
+
+
 def traffic_of(
     events: Iterable[Event], start_s: float, end_s: float, columns: int
 ) -> list[dict[str, Any]]:
-    """Each backend's share of the requests in each column; None where none were reported."""
+    """Each backend's share of the traffic in each column; None where none were reported."""
     step_s = (end_s - start_s) / columns
     sent: dict[str, list[tuple[float, float]]] = {}
     device_ids = {}
@@ -39,7 +44,7 @@ def traffic_of(
                 opens_s = start_s + column * step_s
                 held_s = min(until_s, opens_s + step_s) - max(event.time_s, opens_s)
                 total, weight_s = sums[column]
-                sums[column] = total + held_s * event.numbers[SHARE], weight_s + held_s
+                sums[column] = total + held_s * share_of(event), weight_s + held_s
     return [
         {
             "backend": name,

@@ -26,7 +26,7 @@ export function doneWords({ cooldown, done, traffic }, nowS, inFull = false) {
   }
   if (done?.failed?.length) parts.push(h("b.failed", `${done.failed.join(" ")} `));
   if (traffic && traffic.share < 0.8 * traffic.even) {
-    parts.push(`The router sends it ${percent(traffic.share)} of requests, not an even ${percent(traffic.even)}.`);
+    parts.push(`The router sends it ${percent(traffic.share)} of the traffic, not an even ${percent(traffic.even)}.`);
   }
   return parts.length ? parts : null;
 }

@@ -50,11 +50,11 @@ export function timeline({ start_s: startS, end_s: endS, actions, traffic, backe
     const cells = backend.shares.map((share) =>
       share == null ? h("i.unknown") : h(`i.${shade(share * backends, SHARE_EDGES, "split")}`, { title: percent(share) }),
     );
-    return lane(named(backend), h(".cells", { role: "img", "aria-label": `${mean} of requests` }, cells), mean);
+    return lane(named(backend), h(".cells", { role: "img", "aria-label": `${mean} of traffic` }, cells), mean);
   });
   const fewest = traffic.length < backends ? `: the ${traffic.length} of ${backends} backends that got least` : "";
   return [
-    h(".lanes", actionLanes, traffic.length > 0 && h("h3", `Share of requests${fewest}`), trafficLanes, timeAxis(startS, endS)),
+    h(".lanes", actionLanes, traffic.length > 0 && h("h3", `Share of traffic, by prompt size${fewest}`), trafficLanes, timeAxis(startS, endS)),
     traffic.length > 0 && scaleKey("Times an even share", SHARE_EDGES, "split"),
   ];
 }

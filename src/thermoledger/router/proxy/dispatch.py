@@ -128,6 +128,7 @@ class Dispatcher:
             backend.meters.shadow_agreements += preferred is placed
         counts = backend.meters.decisions
         counts[decision.code] = counts.get(decision.code, 0) + 1
+        backend.meters.prompt_tokens += job.needs.prompt_tokens
         backend.meters.request_seconds(placed.outstanding, now_s)
         ticket = self._placer.begin(placed, job.needs, now_s)
         if placed.outstanding > backend.guard.peak:

@@ -32,6 +32,7 @@ class TokenTimes:
 class Meters:
     decisions: dict[str, int] = field(default_factory=dict)  # by reason code
     outcomes: dict[str, int] = field(default_factory=dict)
+    prompt_tokens: int = 0  # estimated
     shadow_choices: int = 0
     shadow_agreements: int = 0
     heat_wait_s: float = 0.0

@@ -1,7 +1,9 @@
 """Periodic events for the ledger: each backend's share of the traffic, and its time per token."""
 
 import dataclasses
+import operator
 from collections.abc import Collection
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from thermoledger.model.events import Event
@@ -12,12 +14,18 @@ from thermoledger.router.telemetry.meters import TokenTimes
 TRAFFIC_REPORTS_PER_LATENCY_REPORT = 60
 
 
+class _Counts(NamedTuple):
+    requests: int = 0
+    prompt_tokens: int = 0
+    shadow_choices: int = 0
+
+
 class Reports:
     """Each call covers the time since the one before."""
 
     def __init__(self, now_s: float) -> None:
         self._traffic_since_s = self._latency_since_s = now_s
-        self._counts: WeakKeyDictionary[Backend, tuple[int, int]] = WeakKeyDictionary()
+        self._counts: WeakKeyDictionary[Backend, _Counts] = WeakKeyDictionary()
         self._times: WeakKeyDictionary[Backend, dict[tuple[str, bool], TokenTimes]] = (
             WeakKeyDictionary()
         )
@@ -26,16 +34,19 @@ class Reports:
         since_s, self._traffic_since_s = self._traffic_since_s, now_s
         fresh = {}
         for backend in backends:
-            sent_before, shadow_before = self._counts.get(backend, (0, 0))
-            sent, shadow = sum(backend.meters.decisions.values()), backend.meters.shadow_choices
-            self._counts[backend] = (sent, shadow)
-            fresh[backend] = (sent - sent_before, shadow - shadow_before)
-        total = sum(sent for sent, _ in fresh.values())
-        shadow_total = sum(shadow for _, shadow in fresh.values())
+            meters, before = backend.meters, self._counts.get(backend, _Counts())
+            sent = sum(meters.decisions.values())
+            counts = self._counts[backend] = _Counts(
+                sent, meters.prompt_tokens, meters.shadow_choices
+            )
+            fresh[backend] = _Counts(*map(operator.sub, counts, before))
+        total, prompt_total, shadow_total = _Counts(*map(sum, zip(*fresh.values(), strict=True)))
         events = []
-        for backend, (sent, shadow) in fresh.items() if total else ():
+        for backend, (sent, prompt_tokens, shadow) in fresh.items() if total else ():
             numbers = {"requests": sent, "share": sent / total}
             reason = f"{backend.name} got {sent} of {total} requests"
+            if prompt_total:
+                numbers["prompt_share"] = prompt_tokens / prompt_total
             if shadow_total:
                 numbers |= {"shadow_requests": shadow, "shadow_share": shadow / shadow_total}
                 reason += f"; the policy would have sent it {shadow}"

@@ -3,8 +3,9 @@
 import time
 from collections import Counter
 from collections.abc import Iterator
+from typing import Annotated
 
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from thermoledger.diagnosis.kinds import FINDING_KINDS
@@ -55,10 +56,11 @@ def install(app: FastAPI, context: Context) -> None:
         return json_response(past_of(ledger, named_figures(context, name, time.time()).device))
 
     @app.get("/api/v1/maintenance", tags=["diagnosis"])
-    def calendar() -> Response:
-        """Each host's jobs, soonest first, and the latest that were done, with their gains."""
-        done = maintenance.with_gains(ledger, maintenance.done_jobs(ledger))
-        return json_response({"due": diagnoser.latest.due, "done": done})
+    def calendar(limit: Annotated[int, Query(ge=1)] = maintenance.JOBS_LISTED) -> Response:
+        """Each host's jobs, soonest first, and the last `limit` that were done, with gains."""
+        jobs = maintenance.done_jobs(ledger)
+        done = maintenance.with_gains(ledger, jobs[-limit:])
+        return json_response({"due": diagnoser.latest.due, "done": done, "done_count": len(jobs)})
 
     @app.post(
         "/api/v1/maintenance",
