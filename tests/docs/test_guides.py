@@ -1,6 +1,7 @@
 """Follows the README and the three guides, with the commands that the pages themselves give."""
 
 import contextlib
+import re
 import sys
 import time
 from unittest import mock
@@ -8,16 +9,17 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from tests.docs.manual import blocks
+from tests.docs.manual import blocks, shell_lines, text_of
 from tests.docs.reader import Reader
 from tests.guard.rig import FakeDocker
 from tests.support.ageing import heated, jobs_w
-from tests.support.components import ROOT, require_program
+from tests.support.components import ROOT, require_module, require_program
 from tests.support.exporter import dcgm_labels, dcgm_text, serving
 from tests.support.fake_nvml import FakeNvml
 from tests.support.metrics_servers import prometheus
 from tests.support.sweep_plant import CLOCK_CURVE, Plant, live_gpu
 from tests.support.sysfs_tree import SysfsTree
+from thermoledger.gate import HeatGate
 
 # The commands that cannot run here, each with what does run it.
 NOT_RUN = {
@@ -29,7 +31,11 @@ NOT_RUN = {
         "sudo ./install.sh": "make test-vm as root, and scripts/check-package.sh",
         "journalctl": "make test-vm reads the same journal, under a real systemd",
     },
-    "docs/racks.md": {},
+    "docs/gate.md": {
+        "vllm serve": "make test-vllm",
+        "python3 -m pip install": "make test-vllm, which serves from such a folder",
+        "docker run": "nothing, since it needs an engine's image and a GPU",
+    },
 }
 STEP_S, HOT_GPU = 10, 3
 
@@ -128,7 +134,7 @@ def test_the_guide_for_racks(tmp_path, stack, history):
     write_log(tmp_path / "before.csv", 0.085)
     write_log(tmp_path / "after.csv", 0.055)
     reader.add_program("gpu_burn", "#!/bin/sh\nsleep 1\n")
-    reader.follow("docs/racks.md", NOT_RUN["docs/racks.md"])
+    reader.follow("docs/racks.md")
     assert "node-1/gpu3" in (tmp_path / "month.html").read_text()
     assert reader.answer("status").startswith("node-1/gpu3 needs attention")
     # The page quotes this incident, apart from its id and its figures.
@@ -143,13 +149,53 @@ def test_the_guide_for_racks(tmp_path, stack, history):
     assert (tmp_path / "ledger.bak").exists()
 
 
-def test_the_readmes_engine_waits_while_it_is_hot(tmp_path, monkeypatch):
+@pytest.fixture
+def hot_zones(tmp_path, monkeypatch):
+    """The bands that the gate's guide exports, over zones at 95 °C. Each wait soon times out."""
     tree = SysfsTree(tmp_path)
     tree.spark(95)
-    for name, value in {"HIGH": 92, "LOW": 88, "ROOT": tree.thermal, "MAX_WAIT": 0.05}.items():
-        monkeypatch.setenv(f"THERMOLEDGER_HEAT_{name}", str(value))
-    names = {"chunks": [1, 2], "run": mock.Mock()}
-    (example,) = blocks("README.md", "python")
+    export, *others = shell_lines("docs/gate.md")
+    assert [line for line in others if not line.startswith(tuple(NOT_RUN["docs/gate.md"]))] == []
+    for word in export.removeprefix("export ").split():
+        monkeypatch.setenv(*word.split("="))
+    monkeypatch.setenv("THERMOLEDGER_HEAT_ROOT", str(tree.thermal))
+    monkeypatch.setenv("THERMOLEDGER_HEAT_MAX_WAIT", "0.05")
+
+
+def run_example(page, words, **names):
+    (example,) = (block for block in blocks(page, "python") if words in block)
     exec(example, names)
-    assert names["run"].call_count == 2
+    return names
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/gate.md"])
+def test_an_engine_of_ones_own_waits_before_each_chunk(page, hot_zones):
+    run, request = mock.Mock(), mock.Mock(is_cancelled=lambda: False)
+    names = run_example(page, "run(chunk)", chunks=[1, 2], run=run, request=request)
+    assert run.call_count == 2
     assert names["gate"].heat_wait_s >= 0.1
+
+
+def test_the_guides_transformers_example_waits(hot_zones):
+    require_module("transformers")
+    import torch
+    import transformers
+
+    sizes = {"vocab_size": 16, "n_embd": 8, "n_layer": 1, "n_head": 1}
+    config = transformers.GPT2Config(bos_token_id=0, eos_token_id=None, **sizes)
+    model, inputs = transformers.GPT2LMHeadModel(config), {"input_ids": torch.ones(1, 4).long()}
+    given = {"model": model, "inputs": inputs, "gate": HeatGate.from_env()}
+    names = run_example("docs/gate.md", "gate.transformers", **given)
+    assert names["output"].shape == (1, 204)
+    assert names["heat_wait_s"] >= 0.05
+
+
+def test_the_gates_other_examples_name_what_exists():
+    """tests/gate/test_training.py runs the training loop, and make test-llama-cpp its adapter."""
+    text = text_of("docs/gate.md")
+    for example in blocks("docs/gate.md", "python"):
+        compile(example, "docs/gate.md", "exec")
+    imported = re.findall(r"from thermoledger\.gate\.(\w+) import (\w+)", text)
+    for module, name in [*imported, *re.findall(r"thermoledger\.gate\.(\w+)\.(\w+)", text)]:
+        source = text_of(f"src/thermoledger/gate/{module}.py")
+        assert re.search(rf"^(def|class) {name}\b", source, re.MULTILINE), f"{module}.{name}"

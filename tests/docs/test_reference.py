@@ -1,6 +1,7 @@
 """The reference names all that the product has, and nothing that it lacks."""
 
 import argparse
+import inspect
 import re
 
 import httpx
@@ -9,12 +10,16 @@ import pytest
 
 from tests.docs.manual import PAGES, blocks, prose_of, section_of, spans, tables, text_of
 from tests.released import surface
+from tests.support.components import ROOT
 from tests.support.exporter import serving
 from tests.support.processes import THERMOLEDGER, eventually, free_port, running
 from tests.support.server import serving_ledger
 from tests.support.sysfs_tree import SysfsTree
 from thermoledger.cli import main as cli
 from thermoledger.diagnosis.kinds import FINDING_KINDS
+from thermoledger.gate import HeatGate
+from thermoledger.gate.metrics import Values
+from thermoledger.gate.settings import NUMBER_VARIABLES
 from thermoledger.model.settings import SECTIONS
 from thermoledger.sim.scenarios import SCENARIOS
 from thermoledger.sources.registry import spec_forms
@@ -168,3 +173,12 @@ def test_the_routers_metrics():
         with router, client:
             real = {name.removeprefix("thermoledger_route_") for name in served_metrics(client)}
     assert column(0, "docs/router.md", "Metrics") == real
+
+
+def test_the_gates_settings_and_metrics():
+    page, sources = "docs/gate.md", (ROOT / "src/thermoledger/gate").glob("*.py")
+    keywords = set(inspect.signature(HeatGate).parameters) - {"gather"}  # which has its own section
+    assert column(0, page, "Settings", "Keyword") == keywords
+    read = {name for path in sources for name in re.findall(r'variable\("(\w+)"', path.read_text())}
+    assert column(1, page, "Settings", "Keyword") == read | set(NUMBER_VARIABLES.values())
+    assert column(0, page, "Metrics") == {f"thermoledger_{name}" for name in Values._fields}
