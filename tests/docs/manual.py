@@ -1,5 +1,6 @@
 """Reads the manual's pages: their prose, tables, code blocks and commands."""
 
+import functools
 import re
 import shlex
 import textwrap
@@ -9,6 +10,7 @@ from thermoledger.cli import main as cli
 
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
 _BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
+_parser = functools.cache(cli._parser)
 
 
 def text_of(page):
@@ -51,5 +53,5 @@ def parse(line):
     """Gives the line's `thermoledger` command, if it has one, to the real parser."""
     if found := re.search(r"(?:^|sudo |&& |\| )thermoledger ([a-z].*?)(?: -- | [&|>]|$)", line):
         words = shlex.split(found[1])
-        return cli._parser(words[0]).parse_args(words)
+        return _parser(words[0]).parse_args(words)
     return None

@@ -13,13 +13,12 @@ from tests.docs.manual import blocks, shell_lines, text_of
 from tests.docs.reader import Reader
 from tests.guard.rig import FakeDocker
 from tests.support.ageing import heated, jobs_w
-from tests.support.components import ROOT, require_module, require_program
+from tests.support.components import ROOT, require_program
 from tests.support.exporter import dcgm_labels, dcgm_text, serving
 from tests.support.fake_nvml import FakeNvml
 from tests.support.metrics_servers import prometheus
 from tests.support.sweep_plant import CLOCK_CURVE, Plant, live_gpu
 from tests.support.sysfs_tree import SysfsTree
-from thermoledger.gate import HeatGate
 
 # The commands that cannot run here, each with what does run it.
 NOT_RUN = {
@@ -176,22 +175,11 @@ def test_an_engine_of_ones_own_waits_before_each_chunk(page, hot_zones):
     assert names["gate"].heat_wait_s >= 0.1
 
 
-def test_the_guides_transformers_example_waits(hot_zones):
-    require_module("transformers")
-    import torch
-    import transformers
-
-    sizes = {"vocab_size": 16, "n_embd": 8, "n_layer": 1, "n_head": 1}
-    config = transformers.GPT2Config(bos_token_id=0, eos_token_id=None, **sizes)
-    model, inputs = transformers.GPT2LMHeadModel(config), {"input_ids": torch.ones(1, 4).long()}
-    given = {"model": model, "inputs": inputs, "gate": HeatGate.from_env()}
-    names = run_example("docs/gate.md", "gate.transformers", **given)
-    assert names["output"].shape == (1, 204)
-    assert names["heat_wait_s"] >= 0.05
-
-
 def test_the_gates_other_examples_name_what_exists():
-    """tests/gate/test_training.py runs the training loop, and make test-llama-cpp its adapter."""
+    """tests/gate runs the training and transformers examples, where torch is loaded anyway.
+
+    The llama-cpp-python example is not run as written; make test-llama-cpp tests its adapter.
+    """
     text = text_of("docs/gate.md")
     for example in blocks("docs/gate.md", "python"):
         compile(example, "docs/gate.md", "exec")

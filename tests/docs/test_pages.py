@@ -9,6 +9,7 @@ import pytest
 from tests.docs.manual import PAGES, blocks, parse, prose_of, shell_lines, spans, text_of
 from tests.released import surface
 from tests.support.components import ROOT
+from thermoledger.cli.help import COMMANDS
 from thermoledger.model.settings import SettingsFile
 
 OTHER_PROGRAMS_FLAGS = {"--rm", "--max-num-batched-tokens", "--enable-prefill-hold"}
@@ -59,8 +60,9 @@ def test_every_command_is_accepted_by_the_real_parser():
     lines = {line for page in PAGES for line in shell_lines(page)}
     assert sum(line.startswith("thermoledger ") for line in lines) > 50
     assert sorted(line for line in lines if not is_accepted(line)) == []
-    # A sentence may leave out the last argument.
+    # A sentence may name a command alone, or leave out its last argument.
     quoted = {span for page in PAGES for span in spans(prose_of(page))}
+    quoted -= {f"thermoledger {name}" for name in COMMANDS}
     assert sorted(q for q in quoted if not (is_accepted(q) or is_accepted(f"{q} 1"))) == []
 
 

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.docs.manual import blocks
 from tests.gate.gloo_rank import CHUNK_TOKENS, OPTIONS, load
 from tests.gate.rig import Box, Heater
 from tests.support.components import ROOT, require_module
@@ -137,3 +138,20 @@ def test_three_gloo_ranks(folder, expected, tmp_path):
             steps = report[scenario]["steps"]
             assert [step for step in steps if step != "wait"] == [8, 8, 8, 3, 1, 1]
             assert steps[:3] == [8, 8, "wait"] and "wait" not in steps[-4:]
+
+
+def test_the_manuals_example_waits(folder):
+    import torch
+    import transformers
+
+    sizes = {"vocab_size": 16, "n_embd": 8, "n_layer": 1, "n_head": 1}
+    config = transformers.GPT2Config(bos_token_id=0, eos_token_id=None, **sizes)
+    names = {
+        "model": transformers.GPT2LMHeadModel(config),
+        "inputs": {"input_ids": torch.ones(1, 4).long()},
+        "gate": HeatGate(92, 88, read=lambda: 95, max_wait_s=0.05),
+    }
+    (example,) = (code for code in blocks("docs/gate.md", "python") if "gate.transformers" in code)
+    exec(example, names)
+    assert names["output"].shape == (1, 204)
+    assert names["heat_wait_s"] >= 0.05
