@@ -32,6 +32,7 @@ NOT_RUN = {
     },
     "docs/gate.md": {
         "vllm serve": "make test-vllm",
+        "sglang serve": "make test-sglang",
         "python3 -m pip install": "make test-vllm, which serves from such a folder",
         "docker run": "nothing, since it needs an engine's image and a GPU",
     },

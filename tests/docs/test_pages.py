@@ -12,8 +12,12 @@ from tests.support.components import ROOT
 from thermoledger.cli.help import COMMANDS
 from thermoledger.model.settings import SettingsFile
 
-OTHER_PROGRAMS_FLAGS = {"--rm", "--max-num-batched-tokens", "--enable-prefill-hold"}
-OTHER_PROGRAMS_FLAGS |= {"--async-scheduling", "--ubatch-size"}
+OTHER_PROGRAMS_FLAGS = {
+    "docker": ["--rm"],
+    "llama-server": ["--ubatch-size"],
+    "sglang": ["--chunked-prefill-size"],
+    "vllm": ["--async-scheduling", "--enable-prefill-hold", "--max-num-batched-tokens"],
+}
 SOURCE_FOLDERS = "src", "deploy", "benchmarks"
 
 
@@ -67,7 +71,8 @@ def test_every_command_is_accepted_by_the_real_parser():
 
 
 def test_every_flag_in_a_sentence_exists():
-    real = {line.split()[2] for line in surface.flags(None)} | OTHER_PROGRAMS_FLAGS
+    real = {line.split()[2] for line in surface.flags(None)}
+    real = real.union(*OTHER_PROGRAMS_FLAGS.values())
     quoted = [span for page in PAGES for span in spans(prose_of(page))]
     named = {re.split("[ =]", span)[0] for span in quoted if re.match(r"--\w", span)}
     assert "--ceiling" in named
