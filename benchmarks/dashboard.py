@@ -126,7 +126,7 @@ def measure_demo(browser: Browser) -> None:
         page.goto(next(line for line in process.stdout if "Dashboard" in line).split()[1])
         for what, selector in (
             ("first view drawn", ".lead canvas"),
-            ("paste diagnosed", ".incident >> text=Cooling drift"),
+            ("paste diagnosed", ".ranking >> text=Cooling drift"),
         ):
             page.wait_for_selector(selector, timeout=180_000)
             print(f"demo: {what} after {time.monotonic() - started_s:.1f} s")

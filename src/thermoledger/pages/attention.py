@@ -1,6 +1,7 @@
 """Devices as the rows and cells of a page, and the ways to sort them."""
 
 import math
+from collections import Counter
 from typing import Any, Literal
 
 import numpy as np
@@ -9,6 +10,7 @@ from thermoledger.control import triage
 from thermoledger.control.figures import DeviceFigures, Present
 from thermoledger.control.fleet_triage import FleetTriage
 from thermoledger.diagnosis.fleet import DeviceDiagnosis
+from thermoledger.diagnosis.kinds import KINDS
 from thermoledger.live.table import Array, Rows
 from thermoledger.model.sensors import main_sensor
 from thermoledger.model.words import device_label
@@ -23,6 +25,13 @@ def ordered(fleet: FleetTriage, order: Order) -> Rows:
     name_ranks, signs = fleet.described.name_ranks, fleet.signs
     most = {"now": fleet.now_c, "debt": signs.debt_minutes, "wear": signs.wear_hours}
     return np.lexsort((name_ranks, -most[order])) if order in most else name_ranks.argsort()
+
+
+def kind_counts(fleet: FleetTriage) -> list[tuple[str, int]]:
+    """How many listed GPUs have each kind of finding, the most pressing kind first."""
+    rows = np.flatnonzero(fleet.listed & (fleet.signs.pressing < len(KINDS))).tolist()
+    counts = Counter(k for row in rows for k in _diagnosed(fleet.described.diagnoses[row])["kinds"])
+    return [(kind, counts[kind]) for kind in KINDS if counts[kind]]
 
 
 def cell(fleet: FleetTriage, row: int) -> dict[str, Any]:
@@ -50,7 +59,8 @@ def cell(fleet: FleetTriage, row: int) -> dict[str, Any]:
 def row(figures: DeviceFigures) -> dict[str, Any]:
     device, period, findings = figures.device, figures.shown_period, figures.findings
     present, main, verdict = figures.present or Present(), period.main, triage.verdict_of(figures)
-    indebted = period.sensors.get(triage.most_indebted_sensor(period) or "")
+    debt_sensor = triage.most_indebted_sensor(period)
+    indebted = period.sensors.get(debt_sensor or "")
     now_c = figures.now.get(main_sensor(figures.now) or "")
     return {
         "id": device.id,
@@ -72,6 +82,7 @@ def row(figures: DeviceFigures) -> dict[str, Any]:
         "peak_c": max(main.peak_c, now_c or main.peak_c) if main else None,
         "threshold_c": main.threshold_c if main else None,
         "debt_minutes": period.debt_minutes,
+        "debt_sensor": debt_sensor,
         "debt_threshold_c": indebted.threshold_c if indebted else None,
         "wear_hours": main.wear_hours if main else None,
         "next_step": findings[0].next_step if findings else None,

@@ -5,8 +5,8 @@ import { boxCards } from "./boxes.js";
 import { choose, chosen, chosenOf, chosenPage, deviceAddress, deviceLink, pager, searchBox, segments, selectBox } from "./choices.js";
 import { cooldownButton } from "./dialogs.js";
 import { fill, h } from "./dom.js";
-import { peersFigures } from "./facts.js";
-import { celsius, count, duration, level, minutes, number, place, shortener, words } from "./format.js";
+import { aboveWords, peersFigures } from "./facts.js";
+import { celsius, count, duration, minutes, number, place, shortener, words } from "./format.js";
 import { strip } from "./heat.js";
 import { latestPeriod, liveBands, usualSpan, wholeLife } from "./history.js";
 import { nodesCard } from "./nodes.js";
@@ -97,7 +97,7 @@ function headline({ all, gpus, silent, unassessed, critical, attention, unknown,
   else if (unassessed && (state.loading || unknown > silent)) title = `Still assessing ${ofAll(unassessed)}`;
   else if (silent === all) title = `No ${noun} is reporting now`;
   else if (unknown) title = `The state of ${ofAll(unknown)} is unknown`;
-  const found = kinds.map(([kind, n]) => `${words(kind).toLowerCase()} (${number(n)})`).join(", ");
+  const found = kinds.filter(([kind]) => kind !== "maintenance_due" || kinds.length === 1).map(([kind, n]) => `${words(kind).toLowerCase()} (${number(n)})`).join(", ");
   const notes = [
     critical > 0 && attention > 0 && `${number(attention)} more ${need(attention)}.`,
     found && sentence(found),
@@ -133,7 +133,6 @@ function leadCard() {
     element.hidden = false;
     element.dataset.level = row.level;
     element.toggleAttribute("data-indebted", row.debt_minutes > 0);
-    const above = row.debt_threshold_c == null ? "threshold" : level(row.debt_threshold_c);
     fill(
       summary,
       h(".badges", badges(row)),
@@ -141,7 +140,7 @@ function leadCard() {
       h("p.soft", [row.name, place(row.position)].filter(Boolean).join(" · ")),
       h("dl.figures",
         figure("Now", nowValue(row), row.silent ? lastRead(row) : `peak ${celsius(row.peak_c)}`),
-        figure(`Above ${above}`, minutes(row.debt_minutes), periodWords(row, state)),
+        figure(aboveWords(row), minutes(row.debt_minutes), periodWords(row, state)),
         !row.debt_minutes && peersFigures(row)[0]),
       h(".controls", h("a.button", { href: deviceAddress(row.id) }, "Open its history"), cooldownButton(row, state)),
     );
@@ -172,7 +171,7 @@ function deviceList(rows, peaks, state) {
 function deviceRow(row, name, peaks, state) {
   const cell = (kind, ...content) => h(`.${kind}`, { role: "cell" }, content);
   const done = doneWords(row, state.at_s);
-  const above = `above ${level(row.debt_threshold_c)}${row.whole_history ? " in all" : ""}`;
+  const above = `${aboveWords(row).replace(/^./, (first) => first.toLowerCase())}${row.whole_history ? " in all" : ""}`;
   return h(
     `.rank.is-${row.level}`,
     { role: "row", "data-silent": row.silent },

@@ -85,7 +85,7 @@ function guardFigure({ status, trouble, time_s: heardS }, nowS) {
 }
 
 function capFigure(status, readMhz) {
-  const capMhz = status ? status.clock_cap_mhz : readMhz;
+  const capMhz = status?.clock_cap_mhz ?? readMhz;
   if (!status && !capMhz) return unknown("Clock cap");
   const note = status?.ceiling_c != null && `ceiling ${level(status.ceiling_c)}`;
   return capMhz ? figure("Clock cap", number(capMhz, 0, "MHz"), note) : toned("quiet", "Clock cap", "None", note);

@@ -10,12 +10,17 @@ const ESTIMATED_PARTS = { hbm: "hbm_interior", package_bumps: "interposer", vrm:
 const NOTABLE_K = 1.5;
 const PART_SENSORS = { die: "die", hbm: "memory", vrm: "vrm" };
 
+/** Debt is that of the worst sensor, which need not be the one whose peak stands beside it. */
+export function aboveWords({ sensor, debt_sensor: indebted, debt_threshold_c: thresholdC }) {
+  if (thresholdC == null) return "Above threshold";
+  return `${indebted === sensor ? "Above" : `${words(indebted)} above`} ${level(thresholdC)}`;
+}
+
 export function headlineFigures(row, period, periodWords) {
   const sensor = period.sensors[row.sensor] ?? {};
-  const above = row.debt_threshold_c == null ? "threshold" : level(row.debt_threshold_c);
   const throttledS = period.thermal_throttle_s;
   return [
-    figure(`Above ${above}`, minutes(row.debt_minutes), periodWords),
+    figure(aboveWords(row), minutes(row.debt_minutes), periodWords),
     figure("Peak", celsius(row.peak_c), `mean ${celsius(sensor.mean_c)}`),
     figure("Wear", wear(row.wear_hours), `as hours at ${celsius(75)}`),
     figure("Throttled", duration(throttledS), throttledS == null ? "not reported" : "for heat"),

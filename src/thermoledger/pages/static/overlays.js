@@ -5,6 +5,7 @@ import { count, duration, moment } from "./format.js";
 import { colour } from "./plot.js";
 
 const MOST_LANES = 4;
+const SHORTEST_PX = 8; // so that a ceiling that is a minute old shows in a day
 
 /** One line, which steps where a ceiling changed and breaks where none was held. */
 export function paintCeilings(plot, ceilings) {
@@ -15,8 +16,10 @@ export function paintCeilings(plot, ceilings) {
   ctx.beginPath();
   ceilings.forEach(({ start_s: startS, end_s: endS, ceiling_c: ceilingC }, place) => {
     const y = plot.valToPos(ceilingC, "y", true);
-    ctx[ceilings[place - 1]?.end_s === startS ? "lineTo" : "moveTo"](plot.valToPos(startS, "x", true), y);
-    ctx.lineTo(plot.valToPos(endS, "x", true), y);
+    const [left, right] = [startS, endS].map((timeS) => plot.valToPos(timeS, "x", true));
+    if (ceilings[place - 1]?.end_s === startS) ctx.lineTo(left, y);
+    else ctx.moveTo(Math.min(left, right - SHORTEST_PX * devicePixelRatio), y);
+    ctx.lineTo(right, y);
   });
   ctx.stroke();
   ctx.restore();

@@ -80,9 +80,10 @@ const lostWords = ({ last_seen_s: lastS }, state) => (lastS == null ? "never rea
 function shelfNote({ devices, own }, isLost, state) {
   if (own?.level === "critical") return h("p.shelf-note", h("a", { href: deviceAddress(own.id) }, "The host’s own sensors are critical"));
   if (devices.every(isLost)) return h("p.shelf-note", `Not reporting: ${lostWords(devices[0], state)}`);
-  const kind = devices[0].kinds.find((each) => devices.every((device) => device.kinds.includes(each)));
-  const hostK = kind === "hot_peer" && devices[0].offsets?.host_k;
-  return kind && h("p.shelf-note", words(kind), hostK > 0 && `: ${kelvin(hostK, 0)} against other hosts`);
+  const shared = devices[0].kinds.filter((kind) => kind !== "maintenance_due" && devices.every((device) => device.kinds.includes(kind)));
+  const hostK = devices[0].offsets?.host_k;
+  const text = (kind) => (kind === "hot_peer" && hostK > 0 ? `${words(kind)}: ${kelvin(hostK, 0)} against other hosts` : words(kind));
+  return shared.length > 0 && h("p.shelf-note", shared.map(text).join(" · "));
 }
 
 function deviceCell(device, value, scale, lost) {

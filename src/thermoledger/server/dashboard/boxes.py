@@ -29,7 +29,10 @@ def install(app: FastAPI, context: Context) -> None:
         for host, ids in hosts_of(fleet, context.guards).items():
             devices = [figures for key in ids if (figures := context.fleet.figures(key, now_s))]
             heard = context.guards.of(host, ids, now_s)
-            found += [_box(host, devices) | {"guard": heard}] if devices else []
+            # A guard's last reading of a cap outlasts the cap, so its own word counts instead.
+            cap_mhz = None if context.guards.are_sources else _read_cap_mhz(devices)
+            if devices:
+                found.append(_box(host, devices) | {"guard": heard, "clock_cap_mhz": cap_mhz})
         return json_response({"boxes": found})
 
 
@@ -52,14 +55,18 @@ def hosts_of(fleet: FleetTriage, guards: Guards) -> dict[str, list[str]]:
 
 def _box(host: str, devices: list[DeviceFigures]) -> dict[str, Any]:
     gpus = [each for each in devices if each.device.kind == "gpu"]
-    caps_mhz = [cap for each in gpus if (cap := each.now.get(channels.CLOCK_CAP_MHZ))]
     return {
         "host": host,
         "level": triage.level_of(devices[0]),
         "gpus": [attention.row(g) | {"power_w": g.now.get(channels.POWER_W)} for g in gpus],
         "zone": _hottest_zone([each for each in devices if each not in gpus] or gpus),
-        "clock_cap_mhz": min(caps_mhz, default=None),
     }
+
+
+def _read_cap_mhz(devices: list[DeviceFigures]) -> float | None:
+    return min(
+        filter(None, (each.now.get(channels.CLOCK_CAP_MHZ) for each in devices)), default=None
+    )
 
 
 def _hottest_zone(devices: list[DeviceFigures]) -> dict[str, Any] | None:

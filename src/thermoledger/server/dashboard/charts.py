@@ -1,5 +1,6 @@
 """The dashboard's plots: one device in detail, or the peaks of many."""
 
+import math
 import time
 from typing import Annotated, Any
 
@@ -92,4 +93,4 @@ def _peak_columns(lives: list[tuple[float, float]], span_s: float, now_s: float)
     if span_s <= _LONGEST_DETAILED_PEAKS_S:
         return Envelope.over(end_s - span_s, end_s, PEAK_COLUMNS)
     block_s = HOUR_S if span_s <= _LONGEST_HOURLY_PEAKS_S else DAY_S
-    return Envelope.over(end_s - span_s, end_s, min(PEAK_COLUMNS, int(span_s // block_s)))
+    return Envelope.over(end_s - span_s, end_s, min(PEAK_COLUMNS, math.ceil(span_s / block_s)))

@@ -12,7 +12,6 @@ from thermoledger.control.figures import DeviceFigures
 from thermoledger.control.figures_json import device_json
 from thermoledger.control.fleet_triage import FleetTriage
 from thermoledger.control.incidents.incident import Incident
-from thermoledger.diagnosis.kinds import KINDS
 from thermoledger.ledger.records.cooldowns import load_cooldowns
 from thermoledger.live.table import Array
 from thermoledger.model.devices import host_device
@@ -86,7 +85,6 @@ def install(app: FastAPI, context: Context) -> None:
             rows = rows[np.isin(rows, [row for shelf in racks.get(rack, ()) for row in shelf.rows])]
         shown, paging = _paged(found_by(q, fleet, rows).tolist(), page, size)
         devices = [context.fleet.figures(fleet.columns.devices[row].id, now_s) for row in shown]
-        kinds = np.bincount(fleet.signs.pressing[fleet.listed], minlength=len(KINDS)).tolist()
         counted = shows | {
             "gpus": fleet.listed & fleet.described.is_gpu,
             "silent": fleet.listed & np.isnan(fleet.now_c),
@@ -95,7 +93,7 @@ def install(app: FastAPI, context: Context) -> None:
         return json_response(
             {
                 "counts": {name: int(chosen.sum()) for name, chosen in counted.items()},
-                "kinds": [pair for pair in zip(KINDS, kinds, strict=False) if pair[1]],
+                "kinds": attention.kind_counts(fleet),
                 "racks": list(racks),
                 "rows": _rows(context, [each for each in devices if each], cooling, now_s),
                 **paging,

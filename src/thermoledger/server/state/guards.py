@@ -30,6 +30,10 @@ class Guards:
     def __bool__(self) -> bool:
         return bool(self._sampled or self._watched)
 
+    @property
+    def are_sources(self) -> bool:
+        return bool(self._sampled)
+
     def watch(self, url: str) -> None:
         """Ask this guard for its state, without recording its readings."""
         self._watched.append(GuardSource(url, self._access))
