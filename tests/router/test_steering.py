@@ -91,12 +91,13 @@ async def test_shadow_mode_routes_by_load_and_records_the_policy(rig):
     hot, cool, feed = await rig.engine(), await rig.engine(), await rig.serve(ledger(86, 55))
     await rig.route(hot, cool, ledger=feed.url, placement={"shadow": True})
     assert await rig.shares(5) == {hot.url: 3, cool.url: 2}
-    assert f"would choose {cool.url}" in (await rig.ask()).headers["X-Thermoledger-Reason"]
+    long = await rig.ask(prompt="word " * 1000)
+    assert f"would choose {cool.url}" in long.headers["X-Thermoledger-Reason"]
     assert (await rig.metrics())["shadow_choices_total", cool.url] == 6
     await rig.router.stop()
     await until(lambda: feed.events)
     shares = {e["subject"]: e["numbers"] for e in feed.events if e["code"] == "share"}
-    assert shares[hot.url].pop("prompt_share") == pytest.approx(0.5, abs=0.05)
+    assert (shares[hot.url].pop("prompt_share"), shares[cool.url]["prompt_share"]) == (0, 1)
     assert shares[hot.url] == {"requests": 3, "share": 0.5, "shadow_requests": 0, "shadow_share": 0}
 
 
