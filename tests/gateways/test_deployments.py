@@ -69,6 +69,9 @@ def test_a_warm_backend_is_offered_as_often_as_its_weight(monkeypatch):
     ledger = Ledger(a=COOL | {"weight": 0.3}, b=COOL)
     with filtering(ledger) as own:
         assert 500 < sum(offered(own, "ab") == "ab" for _ in range(2000)) < 700
+        ledger.heats["a"] = COOL | {"weight": 0.3, "at_limit": True}
+        ledger.wait_for_polls()
+        assert {offered(own, "ab") for _ in range(100)} == {"b"}
         ledger.heats["a"] = COOL
         ledger.wait_for_polls()
         assert offered(own, "ab") == "ab"

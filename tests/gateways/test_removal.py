@@ -84,7 +84,7 @@ def test_undo_needs_no_server(tmp_path, capsys):
             wait_for(server, "vllm_router_removal_put")
             server.process.kill()
         assert main(["cluster", "undo", *flags]) == 0
-        assert f"lifted from {router.workers['red']}" in capsys.readouterr().out
+        assert f"{router.workers['red']} is back in vllm-router." in capsys.readouterr().out
         assert len(router.listed()) == 2
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from thermoledger.control.cluster.balancer_weights import (
     FULL_PERCENT,
     LEAST_PERCENT,
+    BackendHeat,
     Weight,
     lowered_weights,
     weight_events,
@@ -75,15 +76,16 @@ class DeploymentFilter:
             pools.setdefault(kind, set()).add(backend)
         left_out = set()
         for kind, pool in pools.items():
-            weights = self._weigh(frozenset(pool))
-            unlucky = [name for name, w in weights.items() if random.random() >= _chance(w)]
+            heats = {backend: self._feed.heat_of(backend) for backend in pool}
+            weights = self._weigh(heats)
+            unlucky = [n for n, w in weights.items() if random.random() >= _chance(w, heats[n])]
             left_out |= {(kind, name) for name in unlucky[: len(pool) - 1]}
         if self._dry_run or not left_out:
             return deployments
         return [d for d, place in zip(deployments, places, strict=True) if place not in left_out]
 
-    def _weigh(self, pool: frozenset[str]) -> dict[str, Weight]:
-        heats = {backend: self._feed.heat_of(backend) for backend in pool}
+    def _weigh(self, heats: Mapping[str, BackendHeat]) -> dict[str, Weight]:
+        pool = frozenset(heats)
         before = self._weights.pop(pool, {})
         if after := lowered_weights(heats, before.keys(), self._max_share):
             self._weights[pool] = after
@@ -100,9 +102,10 @@ def _kind(deployment: Deployment) -> str:
     return repr((own, params.get("weight") == 0, sorted(limits.items())))
 
 
-def _chance(weight: Weight) -> float:
-    """Of being offered. A weight lapses with the ledger's answer, so the least can be none."""
-    return weight.percent / FULL_PERCENT if weight.percent > LEAST_PERCENT else 0.0
+def _chance(weight: Weight, heat: BackendHeat) -> float:
+    """Of being offered. It can be none, since a weight lapses with the ledger's answer."""
+    is_drained = heat.at_limit or weight.percent <= LEAST_PERCENT
+    return 0.0 if is_drained else weight.percent / FULL_PERCENT
 
 
 def _plain(api_base: str) -> str:

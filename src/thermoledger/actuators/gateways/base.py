@@ -16,7 +16,7 @@ class Gateway(Protocol):
     """Each call raises ThermoledgerError if it fails. `put` and `lift` may be repeated."""
 
     name: ClassVar[str]  # of its mark, in events' codes
-    title: ClassVar[str]  # of its mark, as a sentence begins
+    title: ClassVar[str]  # as its makers write it
     removes: ClassVar[bool]
     problems: dict[str, str]  # why each worker was missing from the last survey
 

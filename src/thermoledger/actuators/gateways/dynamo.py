@@ -42,7 +42,7 @@ class _Metadata(msgspec.Struct):
 
 class Dynamo:
     name: ClassVar = "dynamo_taint"
-    title: ClassVar = "Dynamo's taint"
+    title: ClassVar = "Dynamo"
     removes: ClassVar = False
 
     def __init__(self, keep_taints: Mapping[str, Sequence[str]] | None, client: Client) -> None:
@@ -99,7 +99,7 @@ class Dynamo:
         elif hold:
             others = hold.registration
         else:
-            return Worker(url=url, obstacle="it does not show its taints, so set `keep_taints`")
+            return Worker(url=url, obstacle="It does not show its taints, so set `keep_taints`")
         mark = hold.mark if hold and hold.state != "putting" else None
         return Worker(url=url, mark=mark, is_mark_assumed=True, registration=others)
 

@@ -88,7 +88,7 @@ class Smg(_Router):
     """It answers 202, and acts later."""
 
     name: ClassVar = "smg_removal"
-    title: ClassVar = "SMG's removal"
+    title: ClassVar = "SMG"
 
     def put(self, hold: Hold) -> bool:
         _secrets(hold)  # a worker that could not be added again is not removed
@@ -103,7 +103,7 @@ class Smg(_Router):
 
 class VllmRouter(_Router):
     name: ClassVar = "vllm_router_removal"
-    title: ClassVar = "vllm-router's removal"
+    title: ClassVar = "vllm-router"
 
     def put(self, hold: Hold) -> bool:
         url = json.loads(hold.registration)["url"]
@@ -117,7 +117,7 @@ class VllmRouter(_Router):
 
     def _obstacle(self, rank: _Rank) -> str | None:
         is_regular = rank.worker_type == "regular"
-        return None if is_regular else "vllm-router cannot add a prefill or decode worker again"
+        return None if is_regular else "A prefill or decode worker could not be added again"
 
 
 def _plain(url: str) -> str:

@@ -17,7 +17,7 @@ from thermoledger.actuators.gateways.registry import KINDS
 from thermoledger.cli.options.ledger import add_ledger_options, open_chosen_ledger
 from thermoledger.cli.render.output import warn
 from thermoledger.control.cluster.marks import Node
-from thermoledger.control.cluster.workers import Hold
+from thermoledger.control.cluster.workers import Hold, action_words
 from thermoledger.ledger.records import cluster_log
 from thermoledger.ledger.records.gateway_holds import load_holds
 from thermoledger.model.errors import ThermoledgerError
@@ -149,7 +149,8 @@ def _undo_gateways(
     failures += [f"{url}: {cause or 'it is not back yet'}" for url, cause in left.items()]
     for hold in holds:
         if hold.worker_url not in left:
-            print(printable(f"{KINDS[hold.kind].title} lifted from {hold.worker_url}. {why}"))
+            done = action_words("lifted", KINDS[hold.kind].title, hold.worker_url, hold.mark)
+            print(printable(f"{done}. {why}"))
 
 
 def _holds(args: argparse.Namespace) -> list[Hold]:

@@ -22,6 +22,14 @@ GIVE_UP_S = 3600.0
 
 GatewayKind = Literal["dynamo", "smg", "vllm_router"]
 Step = Literal["put", "confirm", "lift", "lifted", "overruled", "give_up"]
+Action = Literal["put", "lifted", "withheld", "abandoned"]
+# For a removal, and for a taint.
+_WORDS: dict[Action, tuple[str, str]] = {
+    "put": ("Removed {url} from {gateway}", "Tainted {gateway}'s worker {url} as {mark}"),
+    "lifted": ("{url} is back in {gateway}", "Lifted the taint from {gateway}'s worker {url}"),
+    "withheld": ("Left {url} in {gateway}", "Left {gateway}'s worker {url} untainted"),
+    "abandoned": ("Gave up adding {url} to {gateway}", "Gave up on {gateway}'s worker {url}"),
+}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -55,7 +63,7 @@ class Hold(msgspec.Struct, frozen=True, kw_only=True):
 
 class Plan(NamedTuple):
     marks: dict[str, tuple[str, str]]  # each worker's mark, and why
-    withheld: dict[str, str]  # and why
+    withheld: dict[str, tuple[str, str]]
 
 
 @dataclass
@@ -119,9 +127,9 @@ class Planner:
         for url, (mark, reason) in causes.items():
             worker = by_url[url]
             if worker.obstacle and not worker.mark:
-                plan.withheld[url] = f"{worker.obstacle}. {reason}"
+                plan.withheld[url] = mark, f"{worker.obstacle}. {reason}"
             elif chosen >= room:
-                plan.withheld[url] = f"the floor leaves room for {room} worker(s). {reason}"
+                plan.withheld[url] = mark, f"The floor leaves room for {room} worker(s). {reason}"
             else:
                 chosen += 1
                 # A new mark waits until the one whose place it takes has gone.
@@ -160,6 +168,10 @@ def _step_of_mark(worker: Worker, hold: Hold, wanted: str | None, is_due: bool) 
     # A worker that restarts loses its taints.
     is_in_doubt = worker.mark != wanted or worker.is_mark_assumed
     return "put" if wanted != hold.mark or (is_in_doubt and is_due) else None
+
+
+def action_words(action: Action, gateway: str, url: str, mark: str) -> str:
+    return _WORDS[action][mark != REMOVED].format(gateway=gateway, url=url, mark=mark)
 
 
 def _has_eased(mark: str | None, cause: tuple[str, str] | None) -> bool:

@@ -11,7 +11,16 @@ from thermoledger.actuators.gateways.registry import open_gateway, settings_to_u
 from thermoledger.control.cluster.balancer_weights import BackendHeat
 from thermoledger.control.cluster.gateway_settings import GatewaySettings, SmgSettings
 from thermoledger.control.cluster.marks import Concern, mark_event
-from thermoledger.control.cluster.workers import Hold, Plan, Planner, Step, Worker, next_step
+from thermoledger.control.cluster.workers import (
+    Action,
+    Hold,
+    Plan,
+    Planner,
+    Step,
+    Worker,
+    action_words,
+    next_step,
+)
 from thermoledger.ledger.records import cluster_log
 from thermoledger.ledger.records.gateway_holds import load_holds, remove_hold, store_hold
 from thermoledger.model.errors import ThermoledgerError
@@ -38,7 +47,7 @@ class GatewayReconciler:
         client = Client(lambda url: Remote(url, logins).access(), logins.timeout_s)
         self.gateway = open_gateway(settings, client)
         self.holds: dict[str, Hold] = {}
-        self.withheld: dict[str, str] = {}
+        self.withheld: set[str] = set()
         self.unseen: set[str] = set()  # named workers that the gateway does not have
         self._failures: dict[str, str] = {}
         self._settings = settings
@@ -69,9 +78,10 @@ class GatewayReconciler:
                     self._failures.pop(url, None)
                 except ThermoledgerError as error:  # one worker's failure holds up no other
                     self._failures[url], failed = str(error), failed + 1
-        for url in sorted(plan.withheld.keys() - self.withheld.keys()):
-            self._record("withheld", "from", url, f": {plan.withheld[url]}.", heats[url].device_ids)
-        self.withheld = plan.withheld
+        for url in sorted(plan.withheld.keys() - self.withheld):
+            mark, why = plan.withheld[url]
+            self._record("withheld", url, mark, f"{why}.", heats[url].device_ids)
+        self.withheld = set(plan.withheld)
 
     def problems(self) -> dict[str, str]:
         """By worker. A failure stands until that worker's next step succeeds."""
@@ -143,25 +153,22 @@ class GatewayReconciler:
 
     def _confirm(self, hold: Hold) -> None:
         self._store(structs.replace(hold, state="held", since_s=time.time()))
-        self._record(
-            "put", "on", hold.worker_url, f" ({hold.mark}). {hold.reason}.", hold.device_ids
-        )
+        self._record("put", hold.worker_url, hold.mark, f"{hold.reason}.", hold.device_ids)
 
     def _store(self, hold: Hold) -> None:
         if not self._settings.dry_run:
             store_hold(self._database, hold)
         self.holds[hold.worker_url] = hold
 
-    def _close(self, hold: Hold, action: str, why: str) -> None:
+    def _close(self, hold: Hold, action: Action, why: str) -> None:
         if not self._settings.dry_run:
             remove_hold(self._database, hold)
         del self.holds[hold.worker_url]
-        word = "from" if action == "lifted" else "on"
-        self._record(action, word, hold.worker_url, f". {why}", hold.device_ids)
+        self._record(action, hold.worker_url, hold.mark, why, hold.device_ids)
 
-    def _record(self, action: str, word: str, url: str, rest: str, ids: tuple[str, ...]) -> None:
+    def _record(self, action: Action, url: str, mark: str, why: str, ids: tuple[str, ...]) -> None:
         code = f"{self.gateway.name}_{action}"
-        reason = f"{self.gateway.title} {action} {word} {url}{rest}"
+        reason = f"{action_words(action, self.gateway.title, url, mark)}. {why}"
         concern = Concern(code, reason, None, None, ids)
         event = mark_event(code, reason, url, concern, self._settings.dry_run, time.time())
         cluster_log.record(self._database, [event])
