@@ -4,7 +4,8 @@
 
 One server, with one thread and default batches, reads prompts of one length directly and through
 the router, in the order direct, gated, gated, direct. No prompt is in its cache. Each round gives
-the ratio of its two gated times to its two direct ones, by the server's CPU time and by the clock.
+the ratio of its two gated times to its two direct ones, by the server's CPU time, by the clock,
+and by the clock less the time that the server queued for a core behind other programs.
 
 `smol` is SmolLM2-135M. `fast` is a tiny random model that reads a long prompt about as fast as a
 GPU reads one with a large model, so the cost of sending each prefix again shows.
@@ -31,15 +32,20 @@ WORDS = ("heat", "fan", "air", "water", "power", "clock", "box", "rack", "room",
 SEEDS = itertools.count()
 
 
+def clocks_s(engine):
+    queued_s = int(Path(f"/proc/{engine.pid}/schedstat").read_text().split()[1]) / 1e9
+    return cpu_s(engine.pid), time.monotonic(), time.monotonic() - queued_s
+
+
 def prefill(url, engine, words):
-    """The server's CPU seconds, the wall seconds and the reply."""
+    """The seconds on each clock, and then the reply."""
     chance = random.Random(next(SEEDS))
     text = " ".join(chance.choices(WORDS, k=words))
     body = {"messages": [{"role": "system", "content": text}], "max_tokens": 1}
     body["grammar"] = "root ::= [a-z]+"  # A random model's bytes would not pass as a reply.
-    before_s, began_s = cpu_s(engine.pid), time.monotonic()
+    before_s = clocks_s(engine)
     reply = httpx.post(url + CHAT, json=body, timeout=None).raise_for_status()
-    return cpu_s(engine.pid) - before_s, time.monotonic() - began_s, reply
+    return *(now - then for then, now in zip(before_s, clocks_s(engine), strict=True)), reply
 
 
 def compare(name, model, rounds):
@@ -49,16 +55,18 @@ def compare(name, model, rounds):
         routing(f"--backend={engine.url}=gpu0", "--guard", guard.url, "--gate", "92/88") as router,
     ):
         prefill(engine.url, engine, 100)
-        losses = {"CPU": [], "wall": []}
+        losses = {"CPU": [], "wall": [], "unqueued wall": []}
         for _ in range(rounds):
             urls = (engine.url, router.url, router.url, engine.url)
             first, *gated, last = (prefill(url, engine, PROMPT_WORDS[name]) for url in urls)
             assert all(reply.json()["timings"]["prompt_n"] <= 512 for *_, reply in gated)
             for index, found in enumerate(losses.values()):
                 found.append(1 - (first[index] + last[index]) / sum(run[index] for run in gated))
-            times = ", ".join(f"{run[0]:.2f}/{run[1]:.2f}" for run in (first, *gated, last))
-            print(f"{name}: CPU/wall seconds {times}", flush=True)
-    tokens = first[2].json()["usage"]["prompt_tokens"]
+            times = ", ".join(
+                f"{run[0]:.2f}/{run[1]:.2f}/{run[2]:.2f}" for run in (first, *gated, last)
+            )
+            print(f"{name}: {'/'.join(losses)} seconds {times}", flush=True)
+    tokens = first[-1].json()["usage"]["prompt_tokens"]
     print(f"{name}: {tokens} tokens, {tokens / first[0]:.0f} a CPU second")
     for clock, found in losses.items():
         spread = f"{min(found):+.1%} to {max(found):+.1%}"
