@@ -82,6 +82,18 @@ def test_an_upgrade_from_the_first_release_keeps_the_episode(rig, log, tmp_path)
     assert (tmp_path / "pid").read_text() == pid
 
 
+@pytest.mark.parametrize("is_upgrade", [False, True])
+def test_the_server_is_told_where_its_guard_listens(tmp_path, is_upgrade):
+    words = ["install", "--unit-dir", str(tmp_path)]
+    if is_upgrade:
+        old = first_release_python(tmp_path / "old")
+        subprocess.run([old, "-c", AS_USER, old, *words], check=True)
+    for _ in range(2):
+        assert main([*words, *["--upgrade"] * is_upgrade]) == 0
+        flags = units.flags_of((tmp_path / units.SERVER_UNIT).read_text())
+        assert flags.count("--guard=http://127.0.0.1:9471") == 1
+
+
 def test_new_flags_keep_the_episode_bad_ones_keep_the_unit_and_uninstall_undoes(
     rig, log, tmp_path, caplog
 ):

@@ -113,8 +113,18 @@ def _upgraded_texts(args: argparse.Namespace, before: dict[str, str]) -> dict[st
         texts[units.GUARD_UNIT] = upgraded
     if text := before.get(units.SERVER_UNIT):
         flags, user = units.flags_of(text), units.user_of(text)
+        if units.GUARD_UNIT in before and not any(f.startswith("--guard=") for f in flags):
+            flags += _link_to(units.flags_of(before[units.GUARD_UNIT]))
         texts[units.SERVER_UNIT] = units.server_unit(flags, system=system, user=user)
     return {name: text for name, text in texts.items() if text != before[name]}
+
+
+def _link_to(guard_flags: list[str]) -> list[str]:
+    """The flag with which the server shows the state of a guard that reports to it."""
+    if f"--ledger={SERVER_URL}" not in guard_flags:
+        return []
+    listens = (flag for flag in guard_flags if flag.startswith("--listen="))
+    return [flag.replace("--listen=", "--guard=http://") for flag in listens]
 
 
 def _start(folder: Path, texts: dict[str, str], before: dict[str, str], *, enable: bool) -> None:
