@@ -2,6 +2,8 @@
 
 import asyncio
 
+from thermoledger.control.placement.placer import Ticket
+from thermoledger.router.backends.backend import Backend
 from thermoledger.router.gating.feeder import Feeder
 from thermoledger.router.gating.feeders import Feeders
 from thermoledger.router.gating.llama_server import LlamaServer
@@ -21,30 +23,30 @@ class GatedExchange(Exchange):
         self._feeders = feeders
         self._heat_wait_s: float | None = None
 
-    def _reach_backend(self) -> None:
-        backend, request = self._backend, self._request
-        feeder = self._feeders.by_backend.get(backend)
-        if not (feeder and feeder.keeps_prefixes) or not (
-            prompt := splittable(request.target.partition(b"?")[0], request.body)
-        ):
-            super()._reach_backend()
+    def send(self, backend: Backend, ticket: Ticket, reason: bytes, model: str) -> None:
+        request, feeder = self._request, self._feeders.by_backend.get(backend)
+        path = request.target.partition(b"?")[0]
+        if not (feeder and feeder.keeps_prefixes and (prompt := splittable(path, request.body))):
+            super().send(backend, ticket, reason, model)
             return
         timeout_s = self._dispatcher.settings.connect_timeout_s
-        server = LlamaServer(backend, prompt, self._credential_lines(), timeout_s)
-        # A client that leaves cancels this task.
-        self._connecting = asyncio.create_task(self._feed(feeder, server))
+        server = LlamaServer(backend, prompt, request.noted, timeout_s)
+        # A client that leaves cancels this task, and releases the ticket.
+        self._backend, self._ticket = backend, ticket
+        self._connecting = asyncio.create_task(self._feed(feeder, server, ticket, reason, model))
 
-    async def _feed(self, feeder: Feeder, server: LlamaServer) -> None:
+    async def _feed(
+        self, feeder: Feeder, server: LlamaServer, ticket: Ticket, reason: bytes, model: str
+    ) -> None:
         waited_s = await feeder.feed(server, self._request.body)
         self._connecting = None
         if waited_s is not None:
             self._heat_wait_s = (self._heat_wait_s or 0.0) + waited_s
             # A whole reply's time includes its prefill, which is now partly waiting.
             self._timed &= self.needs.streams
-        if feeder.retired:  # The settings have changed, and the new ones apply to this prompt too.
-            self._reach_backend()
-        else:
-            super()._reach_backend()
+        # If the settings have changed, the new ones apply to this prompt too.
+        send = self.send if feeder.retired else super().send
+        send(self._backend, ticket, reason, model)
 
     def _begin_reply(self, reader: ResponseReader) -> bytes:
         if self._heat_wait_s is not None:

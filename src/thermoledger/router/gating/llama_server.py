@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from array import array
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Mapping
 from typing import Annotated, TypeVar
 from urllib.parse import urlencode
 
@@ -12,6 +12,7 @@ import msgspec
 from thermoledger.router.backends.backend import Backend
 from thermoledger.router.backends.upstream import Ending
 from thermoledger.router.gating.prompts import Prompt
+from thermoledger.router.wire.request_reader import CREDENTIALS
 from thermoledger.router.wire.response_reader import BadResponse, ResponseReader
 
 MAX_ANSWER_BYTES = 256 << 20
@@ -65,11 +66,16 @@ class LlamaServer:
     """Calls for one client's request, made with the credentials that it would be sent with."""
 
     def __init__(
-        self, backend: Backend, prompt: Prompt, credentials: bytes, connect_timeout_s: float
+        self,
+        backend: Backend,
+        prompt: Prompt,
+        headers: Mapping[bytes, bytes],
+        connect_timeout_s: float,
     ) -> None:
         self._backend = backend
         self._prompt = prompt
-        self._credentials = credentials
+        names = () if backend.link.authorization else headers.keys() & CREDENTIALS
+        self._credentials = b"".join(b"%b: %b\r\n" % (name, headers[name]) for name in names)
         self._connect_timeout_s = connect_timeout_s
         # A server with several models needs the name on every call.
         self._model = {"model": prompt.model} if prompt.model else {}

@@ -54,10 +54,7 @@ class Exchange:
         self._backend, self._ticket, self._reason = backend, ticket, reason
         self._listed_model = model
         self._start_clock(ticket.started_s)
-        self._reach_backend()
-
-    def _reach_backend(self) -> None:
-        if upstream := self._backend.pool.take():
+        if upstream := backend.pool.take():
             self._write_request(upstream)
         else:
             self._connecting = asyncio.create_task(self._connect(may_send=True))
@@ -109,23 +106,19 @@ class Exchange:
         self._release("retried")
         self._dispatcher.submit(self)
 
-    def _credential_lines(self) -> bytes:
-        """The client's key, for a backend that has none of its own."""
-        lines, noted = b"", self._request.noted
-        if not self._backend.link.authorization:
-            for name in CREDENTIALS:
-                if name in noted:
-                    lines += b"%b: %b\r\n" % (name, noted[name])
-        return lines
-
     def _write_request(self, upstream: Upstream) -> None:
         request, backend = self._request, self._backend
+        lines = request.header_lines
+        if not backend.link.authorization:
+            for name in CREDENTIALS:
+                if name in request.noted:
+                    lines += b"%b: %b\r\n" % (name, request.noted[name])
         head = b"%b %b%b HTTP/1.1\r\n%b%bContent-Length: %d\r\n\r\n" % (
             request.method,
             backend.path,
             request.target,
             backend.request_lines,
-            request.header_lines + self._credential_lines(),
+            lines,
             self._body_bytes,
         )
         self._upstream, upstream.listener = upstream, self
