@@ -11,9 +11,13 @@ from pathlib import Path
 import pytest
 
 from tests.guard.rig import COOL_C, HOT_C
-from tests.support.processes import eventually
+from tests.support.fake_nvml import FakeNvml
+from tests.support.processes import THERMOLEDGER, eventually, running
 from thermoledger.cli.main import main
+from thermoledger.guard.state.clock_lease import ClockLease
 from thermoledger.guard.systemd import manager, units
+from thermoledger.ledger.ledger import open_ledger
+from thermoledger.trials.caps import holding_caps
 
 ROOT = Path(__file__).parents[2]
 FIRST_RELEASE = "dd249da"
@@ -92,6 +96,39 @@ def test_the_server_is_told_where_its_guard_listens(tmp_path, is_upgrade):
         assert main([*words, *["--upgrade"] * is_upgrade]) == 0
         flags = units.flags_of((tmp_path / units.SERVER_UNIT).read_text())
         assert flags.count("--guard=http://127.0.0.1:9471") == 1
+
+
+def test_amending_a_cap_keeps_the_other_flags(tmp_path):
+    words = ["install", "--unit-dir", str(tmp_path), "--amend"]
+    assert main([*words, "--max-clock=2200", "--engine=docker:vllm", "--ceiling=85"]) == 0
+    guard, server = (tmp_path / name for name in (units.GUARD_UNIT, units.SERVER_UNIT))
+    before, served = units.flags_of(guard.read_text()), server.read_text()
+    assert main([*words, "--max-clock=1900"]) == 0
+    assert set(units.flags_of(guard.read_text())) ^ set(before) == {
+        "--max-clock=2200",
+        "--max-clock=1900",
+    }
+    assert server.read_text() == served
+    assert main([*words, "--warn=95", "--critical=90"]) == 1
+
+
+def test_tune_finds_the_installed_guard_and_keeps_its_result_with_the_server(tmp_path, monkeypatch):
+    monkeypatch.setattr(units, "default_unit_dir", lambda: tmp_path)
+    monkeypatch.setenv("THERMOLEDGER_STATE_DIR", str(tmp_path / "roots-own"))
+    state = tmp_path / "state"
+    assert main(["install", "--unit-dir", str(tmp_path), "--state-dir", str(state)]) == 0
+    with open_ledger(state):
+        table = tmp_path / "sweep.csv"
+        table.write_text("clock_mhz,tokens_per_s,power_w\n1980,100,500\n1500,99,300\n")
+        assert main(["tune", "--table", str(table)]) == 0
+    with open_ledger(state) as ledger, ledger.database.reading() as connection:
+        assert connection.execute("SELECT 1 FROM documents WHERE kind = 'result'").fetchall()
+    nvml = FakeNvml(tmp_path / "driver")
+    guard = "guard", "--source=nvml", "--state-dir", state, "--max-clock=1800", "--interval=0.1"
+    with running(*THERMOLEDGER, *guard, env=nvml.env), nvml:
+        eventually(lambda: ClockLease.is_served(state))
+        with holding_caps("clock_mhz", [nvml.uuid(0)], tmp_path / "roots-own", None) as caps:
+            assert caps.through_guard
 
 
 def test_new_flags_keep_the_episode_bad_ones_keep_the_unit_and_uninstall_undoes(

@@ -38,7 +38,7 @@ def test_it_finds_the_knee_of_an_engine_and_puts_the_owners_limit_back(nvml, wor
         flags = "--power", "--steps=500,200", "--minutes=0.1", "--budget=30", "--streams=1"
         result = sweep(nvml, *words, "--url", gpu.url + "/v1/", *flags)
     assert [point["power_limit_w"] for point in result["points"]] == [650, 500, 200]
-    assert result["install"] == "sudo thermoledger install --max-power 500 --start"
+    assert result["install"] == "sudo thermoledger install --amend --max-power 500 --start"
     assert result["recommended"]["prefill_tokens_per_s"] > 3 * result["recommended"]["tokens_per_s"]
     assert nvml.get(0, "power_limit_mw") == 650_000
 

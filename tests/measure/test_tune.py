@@ -22,7 +22,7 @@ def test_the_real_sweeps_call_for_400_w_and_for_no_cap(cli):
     figures = [chosen[name] for name in ("speed_change_pct", "power_change_pct", "cooler_k")]
     assert (chosen["power_limit_w"], figures) == (400, [-2.32, -30.45, 9.3])
     text = cli("tune", "--table", table)[1]
-    assert "sudo thermoledger install --max-power 400 --start" in text
+    assert "sudo thermoledger install --amend --max-power 400 --start" in text
     assert "600 W reads cooler than the next lower setting" in text
     table = real_data("sweeps/rtx5090-clock-sweep.csv")
     result = cli("tune", "--table", table, "--json")[1]

@@ -10,6 +10,7 @@ import msgspec
 from thermoledger.model.errors import ThermoledgerError
 
 MAX_SETTINGS_BYTES = 1 << 20
+STATE_IN_HOME = ".local/state/thermoledger"
 SECTIONS = (
     "ledger",
     "serve",
@@ -61,7 +62,8 @@ class SettingsFile:
 def default_state_dir() -> Path:
     if chosen := os.environ.get("THERMOLEDGER_STATE_DIR"):
         return Path(chosen)
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "thermoledger"
+    state_home = os.environ.get("XDG_STATE_HOME")
+    return Path(state_home, "thermoledger") if state_home else Path.home() / STATE_IN_HOME
 
 
 def _read_tables(path: Path) -> dict[str, dict[str, Any]]:

@@ -20,6 +20,7 @@ from thermoledger.guard.acting.crash_cleanup import CleanupPlan, CrashCleanup
 from thermoledger.guard.state import locks
 from thermoledger.guard.state.clock_lease import ClockLease
 from thermoledger.guard.state.journal import FOLDER, Journal
+from thermoledger.guard.systemd import units
 from thermoledger.measure.tuning.points import Lever
 from thermoledger.model.errors import ThermoledgerError
 
@@ -45,8 +46,10 @@ def holding_caps(
     lever: Lever, uuids: Sequence[str], state_dir: Path, baseline_mhz: int | None
 ) -> Iterator[Caps]:
     """`baseline_mhz` is a lock that the owner had set, which no driver call reveals."""
-    if lever == "clock_mhz" and ClockLease.is_served(state_dir):
-        with ClockLease(state_dir) as lease:
+    guard_dirs = state_dir, units.installed_state_dir(units.GUARD_UNIT)
+    served = [each for each in guard_dirs if each and ClockLease.is_served(each)]
+    if lever == "clock_mhz" and served:
+        with ClockLease(served[0]) as lease:
 
             def set_lease(mhz: float | None) -> None:
                 lease.set({} if mhz is None else dict.fromkeys(uuids, round(mhz)))

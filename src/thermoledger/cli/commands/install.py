@@ -41,7 +41,11 @@ log = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "As root it writes system units, and otherwise the user's own."
     parser.add_argument("--only", choices=("guard", "serve"), help="write just this unit")
-    parser.add_argument(
+    keeping = parser.add_mutually_exclusive_group()
+    keeping.add_argument(
+        "--amend", action="store_true", help="keep the installed guard's other flags"
+    )
+    keeping.add_argument(
         "--upgrade",
         action="store_true",
         help="move the installed units to this version, with their flags and any episode",
@@ -60,7 +64,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     folder = args.unit_dir or units.default_unit_dir()
     before = units.installed(folder)
-    texts = _upgraded_texts(args, before) if args.upgrade else _new_texts(args)
+    if args.upgrade:
+        texts = _upgraded_texts(args, before)
+    elif args.amend and units.GUARD_UNIT in before:
+        texts = _amended_texts(args, before[units.GUARD_UNIT])
+    else:
+        texts = _new_texts(args)
     for name in texts:
         if os.path.lexists(folder / name) and name not in before:
             raise ThermoledgerError(
@@ -103,13 +112,10 @@ def _upgraded_texts(args: argparse.Namespace, before: dict[str, str]) -> dict[st
         raise ThermoledgerError("--upgrade keeps the units' flags; to change them, use --start")
     system, texts = units.is_system(), {}
     if text := before.get(units.GUARD_UNIT):
-        flags = [flag for flag in units.flags_of(text) if not flag.startswith("--state-dir=")]
+        flags = _flags_without(text, {"--state-dir"})
         upgraded = units.guard_unit(flags, units.state_dir_of(text), system=system)
         if upgraded != text:
-            parser = argparse.ArgumentParser(prog=units.GUARD_UNIT)
-            add_arguments(parser)
-            kept = parser.parse_args(flags, argparse.Namespace(unit_dir=args.unit_dir))
-            _checked_settings(kept, SettingsFile(kept.config))
+            _settings_of(flags, args)
         texts[units.GUARD_UNIT] = upgraded
     if text := before.get(units.SERVER_UNIT):
         flags, user = units.flags_of(text), units.user_of(text)
@@ -117,6 +123,29 @@ def _upgraded_texts(args: argparse.Namespace, before: dict[str, str]) -> dict[st
             flags += _link_to(units.flags_of(before[units.GUARD_UNIT]))
         texts[units.SERVER_UNIT] = units.server_unit(flags, system=system, user=user)
     return {name: text for name, text in texts.items() if text != before[name]}
+
+
+def _amended_texts(args: argparse.Namespace, text: str) -> dict[str, str]:
+    if args.source or args.state_dir or args.only:
+        raise ThermoledgerError("--amend changes no --source, --state-dir or --only; leave it out")
+    given = given_flags(args)
+    flags = _flags_without(text, {"--state-dir", *(flag.partition("=")[0] for flag in given)})
+    flags += given
+    print(*plan.describe(_settings_of(flags, args)), sep="\n")
+    amended = units.guard_unit(flags, units.state_dir_of(text), system=units.is_system())
+    return {units.GUARD_UNIT: amended}
+
+
+def _flags_without(text: str, names: set[str]) -> list[str]:
+    return [flag for flag in units.flags_of(text) if flag.partition("=")[0] not in names]
+
+
+def _settings_of(flags: list[str], args: argparse.Namespace) -> GuardSettings:
+    """Those that a unit's flags give, checked."""
+    parser = argparse.ArgumentParser(prog=units.GUARD_UNIT)
+    add_arguments(parser)
+    kept = parser.parse_args(flags, argparse.Namespace(unit_dir=args.unit_dir))
+    return _checked_settings(kept, SettingsFile(kept.config))
 
 
 def _link_to(guard_flags: list[str]) -> list[str]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from thermoledger.model.errors import ThermoledgerError
+from thermoledger.model.settings import STATE_IN_HOME
 
 GUARD_UNIT = "thermoledger-guard.service"
 SERVER_UNIT = "thermoledger-serve.service"
@@ -104,6 +105,17 @@ def state_dir_of(guard_text: str) -> Path:
         if flag.startswith("--state-dir="):
             return Path(flag.partition("=")[2])
     raise ThermoledgerError(f"{GUARD_UNIT} names no state directory")
+
+
+def installed_state_dir(name: str) -> Path | None:
+    """Of the installed guard or server. None if there is none, or it was changed by hand."""
+    try:
+        text = installed(default_unit_dir())[name]
+        if user := user_of(text):
+            return Path(os.path.expanduser(f"~{user}"), STATE_IN_HOME)
+        return state_dir_of(text)
+    except (KeyError, OSError, ThermoledgerError):
+        return None
 
 
 def user_of(text: str) -> str | None:

@@ -16,7 +16,7 @@ _LIVE_METHOD = (
 
 def install_command(sweep: Sweep, choice: Choice) -> str | None:
     flag = "--max-clock" if sweep.lever == "clock_mhz" else "--max-power"
-    command = f"sudo thermoledger install {flag} {choice.point.setting:.0f} --start"
+    command = f"sudo thermoledger install --amend {flag} {choice.point.setting:.0f} --start"
     return command if choice.is_cap else None
 
 
