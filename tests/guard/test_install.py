@@ -114,7 +114,9 @@ def test_amending_a_cap_keeps_the_other_flags(tmp_path):
 
 def test_tune_finds_the_installed_guard_and_keeps_its_result_with_the_server(tmp_path, monkeypatch):
     monkeypatch.setattr(units, "default_unit_dir", lambda: tmp_path)
-    monkeypatch.setenv("THERMOLEDGER_STATE_DIR", str(tmp_path / "roots-own"))
+    monkeypatch.setenv("HOME", str(tmp_path / "root"))
+    for name in ("THERMOLEDGER_STATE_DIR", "XDG_STATE_HOME", "SUDO_USER"):
+        monkeypatch.delenv(name, raising=False)
     state = tmp_path / "state"
     assert main(["install", "--unit-dir", str(tmp_path), "--state-dir", str(state)]) == 0
     with open_ledger(state):

@@ -64,6 +64,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     folder = args.unit_dir or units.default_unit_dir()
     before = units.installed(folder)
+    if args.publish_zone:
+        args.publish_zone = os.path.abspath(args.publish_zone)
     if args.upgrade:
         texts = _upgraded_texts(args, before)
     elif args.amend and units.GUARD_UNIT in before:
@@ -128,7 +130,7 @@ def _upgraded_texts(args: argparse.Namespace, before: dict[str, str]) -> dict[st
 def _amended_texts(args: argparse.Namespace, text: str) -> dict[str, str]:
     if args.source or args.state_dir or args.only:
         raise ThermoledgerError("--amend changes no --source, --state-dir or --only; leave it out")
-    given = given_flags(args)
+    given = given_flags(args) + ([f"--config={args.config.absolute()}"] if args.config else [])
     flags = _flags_without(text, {"--state-dir", *(flag.partition("=")[0] for flag in given)})
     flags += given
     print(*plan.describe(_settings_of(flags, args)), sep="\n")
@@ -247,8 +249,6 @@ def _unit_texts(
     shared = [f"--source={_absolute(spec)}" for spec in args.source or ()]
     if args.config:
         shared.append(f"--config={args.config.absolute()}")
-    if args.publish_zone:
-        args.publish_zone = os.path.abspath(args.publish_zone)
     texts = {}
     if args.only != "serve":
         flags = [*shared, *given_flags(args)]

@@ -5,6 +5,7 @@ import shlex
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from thermoledger.cli.options.ledger import add_ledger_options, ledger_settings, open_chosen_ledger
 from thermoledger.cli.options.runs import tell
@@ -12,7 +13,7 @@ from thermoledger.cli.render.output import warn
 from thermoledger.guard.systemd import units
 from thermoledger.model.devices import Device
 from thermoledger.model.errors import ThermoledgerError
-from thermoledger.model.settings import default_state_dir
+from thermoledger.model.settings import STATE_IN_HOME
 from thermoledger.pages.sheets.sheet import Sheet
 
 
@@ -32,7 +33,7 @@ def save_result(
     from thermoledger.ledger.state_dir import LEDGER_FILE
     from thermoledger.pages.sheets.kept import keep_result
 
-    if args.state_dir == default_state_dir():  # under sudo, that is not the server's
+    if args.state_dir == Path.home() / STATE_IN_HOME:  # under sudo, that is not the server's
         args.state_dir = units.installed_state_dir(units.SERVER_UNIT) or args.state_dir
     try:
         has_ledger = ledger_settings(args).store or (args.state_dir / LEDGER_FILE).exists()
