@@ -11,13 +11,13 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, tzinfo
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from thermoledger.logs.dates import parse_time, parse_zone
 from thermoledger.logs.options import DateOrder, LogNotes, LogOptions
 from thermoledger.logs.times import chosen_span, time_or_age
-from thermoledger.model import channels
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.settings import SettingsFile, default_state_dir
 
@@ -75,11 +75,7 @@ def report(
     from thermoledger.control.figures_json import fleet_json, plain
     from thermoledger.control.review.review import Span
     from thermoledger.control.review.settings import ReviewSettings
-    from thermoledger.guard.state.postmortem import power_offs_in_report
-    from thermoledger.ledger.diagnosis.inputs import diagnosis_setup
-    from thermoledger.ledger.queries.file_report import Reporter, report_on
-    from thermoledger.ledger.queries.file_review import review_on
-    from thermoledger.pages.report import ReportPage
+    from thermoledger.reporting import Inputs, make_report
 
     options: _Options = {**others, "interval_s": interval_s, "config": config}
     _check(options)
@@ -94,27 +90,11 @@ def report(
     if span is None and not files:
         raise ThermoledgerError('give a log, or review the ledger with since, such as since="30d"')
     names = [os.fspath(f) if isinstance(f, str | os.PathLike) else type(f).__name__ for f in files]
-    page = ReportPage(Path(html), names, span) if html else None
     settings = _settings(options.get("config"))
-    pieces = _read(files, options, notes, span and (span.before.start_s, span.end_s))
-    pieces = page.watching(pieces) if page else pieces
     prices = settings.section("review", ReviewSettings, gpu_hour_price=price)
-    if span is None:
-        fleet = report_on(pieces, settings, thresholds_c)
-    elif files:
-        fleet = review_on(pieces, notes.runs, span, Reporter(settings, thresholds_c), prices)
-    else:
-        from thermoledger.ledger.queries.review import ledger_review
-
-        with _open(options, thresholds_c) as ledger:
-            ledger.load_journal()
-            fleet = ledger_review(ledger, span, diagnosis_setup(settings), prices)
-            if page:
-                page.plot_stored(ledger, fleet)
-    fleet.skipped_rows = notes.skipped_rows
-    fleet.power_offs = power_offs_in_report(names, settings)
-    if page:
-        page.write(fleet, notes)
+    read = partial(_read, files, options, notes)
+    inputs = Inputs(names, read, notes, partial(_open, options, thresholds_c))
+    fleet = make_report(inputs, settings, thresholds_c, span, prices, Path(html) if html else None)
     return plain(fleet_json(fleet))
 
 
@@ -188,12 +168,10 @@ def _settings(config: _Path | None) -> SettingsFile:
 
 def _open(options: _Options, thresholds_c: Mapping[str | None, float] | None = None) -> "Ledger":
     from thermoledger.ledger.ledger import open_ledger
-    from thermoledger.ledger.settings import LedgerSettings
+    from thermoledger.ledger.settings import with_options
 
     file = _settings(options.get("config"))
-    given_c = {sensor or channels.DIE: value for sensor, value in (thresholds_c or {}).items()}
-    all_c = file.section("ledger", LedgerSettings).thresholds | given_c
-    settings = file.section("ledger", LedgerSettings, store=options.get("store"), thresholds=all_c)
+    settings = with_options(file, options.get("store"), thresholds_c or {})
     directory = Path(options.get("state_dir") or default_state_dir())
     return open_ledger(directory, settings, create=False)
 

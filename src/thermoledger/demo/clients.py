@@ -6,7 +6,8 @@ import time
 
 import aiohttp
 
-from thermoledger.demo.engines import BYTES_PER_TOKEN, MODEL
+from thermoledger.control.placement.affinity import BYTES_PER_TOKEN
+from thermoledger.demo.engines import MODEL
 from thermoledger.demo.rack import Rack
 from thermoledger.sim.engine import Job
 from thermoledger.sim.scenarios import Scenario

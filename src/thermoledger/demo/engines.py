@@ -10,10 +10,10 @@ from typing import Annotated, Any
 import msgspec
 from aiohttp import web
 
+from thermoledger.control.placement.affinity import BYTES_PER_TOKEN
 from thermoledger.demo.rack import Rack
 
 MODEL = "demo"
-BYTES_PER_TOKEN = 4
 _MAX_BODY_BYTES = 1 << 20
 
 

@@ -12,15 +12,14 @@ from pathlib import Path
 
 from thermoledger.control.guard.ladder import Step
 from thermoledger.guard.process import Ending, Guard, Handover
+from thermoledger.guard.reporting.log import STANDARD_ERROR
 from thermoledger.guard.settings import GuardSettings
 from thermoledger.guard.state.locks import node_paths
-from thermoledger.model.errors import ThermoledgerError
+from thermoledger.model.errors import ThermoledgerError, cause_of
 from thermoledger.model.settings import SettingsFile
 from thermoledger.sources.base import Source
 from thermoledger.sources.registry import open_sources
 from thermoledger.sources.settings import SourcesSettings
-
-STANDARD_ERROR = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,7 +116,7 @@ class Lifecycle:
             self._guard.emit(Step("reloaded", "The settings were read again, and are in force."))
 
     def _refuse(self, error: Exception) -> None:
-        cause = str(error).rstrip(".") if isinstance(error, ThermoledgerError) else repr(error)
+        cause = cause_of(error)
         reason = f"The new settings are refused, and the old ones stay in force: {cause}."
         self._guard.emit(Step("reload_refused", reason))
 

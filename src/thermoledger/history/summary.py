@@ -25,7 +25,7 @@ from thermoledger.model.series import MIN_GAP_S, Floats, Track, gap_limit_s
 PACKAGE_TAU_S = 30.0
 REARM_K = 3.0
 # Dates are floats, so an interval of exactly the gap limit can come out a hair longer.
-_ROUNDING_S = 1e-5
+ROUNDING_S = 1e-5
 _NOTHING = np.zeros(0)
 
 
@@ -61,7 +61,7 @@ class ChannelSummary(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
     def holds_until(self, time_s: float) -> bool:
         """Whether its last reading holds until a next one at this time."""
-        held_s = time_s - self.last_s - _ROUNDING_S
+        held_s = time_s - self.last_s - ROUNDING_S
         return held_s <= MIN_GAP_S or held_s <= gap_limit_s(self.last_interval_s)
 
 
@@ -130,7 +130,7 @@ def latest_parts(summaries: Iterable[Summary]) -> Summary:
 def held_seconds(time_s: Floats, limit_s: float | Floats) -> Floats:
     """How long each reading but the last holds: 0 before a gap."""
     held_s = time_s[1:] - time_s[:-1]
-    held_s[held_s > limit_s + _ROUNDING_S] = 0.0
+    held_s[held_s > limit_s + ROUNDING_S] = 0.0
     return held_s
 
 

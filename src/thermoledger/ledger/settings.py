@@ -1,8 +1,11 @@
 """The [ledger] section."""
 
+from collections.abc import Mapping
+
 from thermoledger.history.summary import REARM_K
 from thermoledger.history.thresholds import Thresholds
-from thermoledger.model.settings import Section
+from thermoledger.model import channels
+from thermoledger.model.settings import Section, SettingsFile
 
 MIN_READING_DAYS = 3
 MAX_DAYS = 3660
@@ -35,3 +38,12 @@ class LedgerSettings(Section, frozen=True):
 
     def sensor_thresholds(self) -> Thresholds:
         return Thresholds(self.thresholds, self.rearm_k)
+
+
+def with_options(
+    file: SettingsFile, store: str | None, thresholds_c: Mapping[str | None, float]
+) -> LedgerSettings:
+    """The file's section, overridden by what was given. The threshold under None is the die's."""
+    given_c = {sensor or channels.DIE: value for sensor, value in thresholds_c.items()}
+    all_c = file.section("ledger", LedgerSettings).thresholds | given_c
+    return file.section("ledger", LedgerSettings, store=store, thresholds=all_c)

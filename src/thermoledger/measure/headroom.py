@@ -10,6 +10,7 @@ import msgspec
 from thermoledger.diagnosis.daily.observation import Load, Observation
 from thermoledger.diagnosis.daily.observe import RECENT_BUSY_S
 from thermoledger.diagnosis.thermal.model import ThermalModel
+from thermoledger.measure.run_fit import USUAL_ROOM_C
 from thermoledger.model import channels
 from thermoledger.model.devices import Device
 from thermoledger.model.sensors import limit_c
@@ -18,7 +19,6 @@ DAYS_USED = 3
 # Speed falls as power to this exponent: 0.4 for a real RTX 5090's first cut, and up to 1.1 for an
 # RTX 3090's decode.
 SPEED_EXPONENTS = 0.4, 1.1
-_USUAL_ROOM_C = 25.0
 _BUSY_SHARE_OF_LIMIT = 0.7
 _ABOVE_ANY_IDLE_W = 250.0
 
@@ -76,7 +76,7 @@ def usual_peak(device: Device, observations: Sequence[Observation]) -> Peak | No
     curve = load.response
     bands = [b for b in zip(curve.power_w, curve.die_c, curve.share, strict=True) if b[2]]
     top_w, top_c, _ = bands[-1]
-    resistance = max(top_c - _USUAL_ROOM_C, 1.0) / max(top_w, 1.0)
+    resistance = max(top_c - USUAL_ROOM_C, 1.0) / max(top_w, 1.0)
     if day.model:
         resistance = day.model.resistance_k_per_w
         top_c += day.model.rmse_c  # it throttles on its highest readings, not on their mean

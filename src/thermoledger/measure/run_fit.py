@@ -28,7 +28,7 @@ _DELAYS = 0.0, 0.5, 1.0
 # What is believed before any reading. Real heatsinks take from 15 s to several minutes.
 _USUAL_SLOW_S, _SLOW_SPREAD = 30.0, math.log(2.2)
 _SLOW_DOUBT = 0.2  # of its resistance, which is about that of the die and the paste
-_USUAL_ROOM_C = 25.0
+USUAL_ROOM_C = 25.0
 _ROOM_DRIFT_K_PER_S = 2.0 / 3600
 _ROUNDING_K = 0.25
 _BLOCK_S, _LEAST_BLOCKS = 8.0, 25
@@ -103,7 +103,7 @@ class RunFit:
         read_c = float(self.grid.die_c[rows].mean())
         warm = self.grid.die_c >= (self.grid.die_c.min() + read_c) / 2
         warm_s = self.grid.row_s * float(warm.sum())
-        rise_k = max(read_c - _USUAL_ROOM_C, 0.0)
+        rise_k = max(read_c - USUAL_ROOM_C, 0.0)
         error_k = math.hypot(
             settled.error,
             _FLOOR_K,
@@ -201,7 +201,7 @@ def _candidates(grid: Grid) -> tuple[Floats, np.ndarray, Floats]:
 
 def _first_guess(grid: Grid) -> tuple[Floats, Floats]:
     """Each column's coefficient before any reading, and by how much that may be off."""
-    rise_k = max(float(np.quantile(grid.die_c, 0.9)) - _USUAL_ROOM_C, 2.0)
+    rise_k = max(float(np.quantile(grid.die_c, 0.9)) - USUAL_ROOM_C, 2.0)
     busy_w = max(float(np.quantile(grid.blocks_w, 0.9)), 1.0)
     pole = rise_k / busy_w / 2
     # A log may begin in any state: still warm from other work, or cold under a new load.

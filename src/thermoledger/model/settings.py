@@ -1,7 +1,9 @@
 """The one TOML file. Each part of the product declares its own section as a `Section`."""
 
 import os
+import re
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -85,3 +87,9 @@ def _read_tables(path: Path) -> dict[str, dict[str, Any]]:
                 f"{path}: `{name}` is not a section; the sections are {', '.join(SECTIONS)}"
             )
     return tables
+
+
+def check_headers(headers: Mapping[str, str]) -> None:
+    for name, value in headers.items():
+        if not (re.fullmatch(r"[A-Za-z0-9_-]+", name) and re.fullmatch(r"[ -~]*", value)):
+            raise ValueError(f"`headers`: {name!r} is not a valid HTTP header")

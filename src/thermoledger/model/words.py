@@ -1,4 +1,4 @@
-"""Devices and durations as people read them."""
+"""Devices, counts, times and durations as people read them."""
 
 import re
 from collections.abc import Sequence
@@ -41,6 +41,17 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def first_few(names: Sequence[str], most: int) -> str:
+    """Such as "a, b, c and 4 more"."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def capitalised(text: str) -> str:
+    """Unlike `str.capitalize`, it leaves the rest as it is."""
+    return text[:1].upper() + text[1:]
+
+
 def utc_minute(time_s: float) -> str:
     try:
         return f"{datetime.fromtimestamp(time_s, UTC):%Y-%m-%d %H:%M} UTC"
@@ -48,8 +59,27 @@ def utc_minute(time_s: float) -> str:
         return f"Unix time {time_s:g}"
 
 
+def local_date(time_s: float) -> str:
+    return _local(time_s, "%Y-%m-%d")
+
+
+def local_minute(time_s: float) -> str:
+    return _local(time_s, "%Y-%m-%d %H:%M")
+
+
+def local_second(time_s: float) -> str:
+    return _local(time_s, "%Y-%m-%d %H:%M:%S")
+
+
 def duration(seconds: float) -> str:
     for unit, unit_s, from_s in _UNITS:
         if seconds >= from_s:
             return f"{seconds / unit_s:.1f}".removesuffix(".0") + f" {unit}"
     return "under 1 s" if 0 < seconds <= 0.5 else f"{seconds:.0f} s"
+
+
+def _local(time_s: float, form: str) -> str:
+    try:
+        return datetime.fromtimestamp(time_s).strftime(form)
+    except (OverflowError, OSError, ValueError):
+        return "an impossible time"

@@ -8,12 +8,10 @@ from itertools import compress
 
 import msgspec
 
+from thermoledger.net.metric_format import escaped
+
 DEVICE_LABELS = ("id", "host")
 Samples = tuple[Sequence[str], Sequence[float | None]]  # each one's `label_text`, and its value
-
-
-def escaped(value: str) -> str:
-    return value.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")
 
 
 def device_labels(device_id: str, host: str | None) -> str:

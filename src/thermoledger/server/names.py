@@ -11,6 +11,7 @@ from thermoledger.model.names import Names, UnknownDeviceError
 from thermoledger.model.words import device_label
 from thermoledger.server.context import Context
 
+MAX_IDS = 10_000  # in one request
 DeviceName = Annotated[
     str, Query(alias="id", description="A device's `id`, `HOST/gpuN` or a host's name")
 ]

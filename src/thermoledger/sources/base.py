@@ -8,6 +8,8 @@ from thermoledger.model.readings import Reading
 
 Fault = Literal["absent", "forbidden", "lost", "hung", "failed"]
 
+RESET_ADVICE = "Look for Xid errors in the kernel log, then reset the GPU or reboot"
+
 
 class SourceError(ThermoledgerError):
     def __init__(self, fault: Fault, reason: str, fix: str | None = None) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import msgspec
 
-from thermoledger.model.settings import Section
+from thermoledger.model.settings import Section, check_headers
 
 TOPOLOGY_KEYS = ("rack", "height", "zone", "loop", "loop_order")
 
@@ -38,9 +38,7 @@ class Endpoint(Section, frozen=True):
             )
         if passwords and not self.username:
             raise ValueError("a password needs `username`")
-        for name, value in self.headers.items():
-            if not (re.fullmatch(r"[A-Za-z0-9_-]+", name) and re.fullmatch(r"[ -~]*", value)):
-                raise ValueError(f"`headers`: {name!r} is not a valid HTTP header")
+        check_headers(self.headers)
 
 
 class LabelNames(Section, frozen=True):

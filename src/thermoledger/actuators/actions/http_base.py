@@ -1,13 +1,13 @@
 """What the actions that send HTTP share. `net.http` loads TLS, so it is imported only on use."""
 
 import os
-import re
 from typing import Any
 
 import msgspec
 
 from thermoledger.actuators.actions.base import Action
 from thermoledger.model.errors import ThermoledgerError
+from thermoledger.model.settings import check_headers
 from thermoledger.net.urls import checked_url, redact
 
 MAX_ANSWER_BYTES = 1 << 20
@@ -31,9 +31,7 @@ class HttpAction(Action, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         check_url("url", self.url)
-        for name, value in self.headers.items():
-            if not (re.fullmatch(r"[\w-]+", name, re.ASCII) and re.fullmatch(r"[ -~]*", value)):
-                raise ValueError(f"`headers`: {name!r} is not a valid HTTP header")
+        check_headers(self.headers)
 
     def check(self) -> None:
         """The server may come up later, so it is not called."""

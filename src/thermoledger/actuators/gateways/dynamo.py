@@ -90,12 +90,12 @@ class Dynamo:
             url=url,
             pool=f"{base.namespace}.{base.component}",
             mark=next((mark for mark in (HOT, WARM) if PREFIX + mark in taints), None),
-            registration=_operators(taints),
+            registration=_operator_taints(taints),
         )
 
     def _assumed(self, url: str, hold: Hold | None) -> Worker:
         if self._keep_taints is not None:
-            others = _operators(self._keep_taints.get(url, ()))
+            others = _operator_taints(self._keep_taints.get(url, ()))
         elif hold:
             others = hold.registration
         else:
@@ -104,5 +104,5 @@ class Dynamo:
         return Worker(url=url, mark=mark, is_mark_assumed=True, registration=others)
 
 
-def _operators(taints: Iterable[str]) -> str:
+def _operator_taints(taints: Iterable[str]) -> str:
     return json.dumps(sorted(t for t in taints if not t.startswith((PREFIX, RESERVED_PREFIX))))

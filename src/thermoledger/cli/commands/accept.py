@@ -10,8 +10,9 @@ from pathlib import Path
 from thermoledger.cli.options.common import add_sources, number_between
 from thermoledger.cli.options.inputs import print_notes
 from thermoledger.cli.options.ledger import open_chosen_ledger
+from thermoledger.cli.options.logs import add_log_details
 from thermoledger.cli.options.results import add_result_options, save_result
-from thermoledger.cli.options.runs import add_run_logs, read_node_logs, tell
+from thermoledger.cli.options.runs import read_node_logs, tell
 from thermoledger.cli.render.output import warn
 from thermoledger.cli.render.progress import Progress
 from thermoledger.cli.render.sheet import add_sheet_options, check_page, show
@@ -24,8 +25,8 @@ from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.sensors import limit_c
 from thermoledger.model.series import Series
 from thermoledger.model.settings import SettingsFile
+from thermoledger.model.words import counted
 from thermoledger.pages.sheets.accept import Judged, accept_sheet
-from thermoledger.pages.sheets.sheet import gpus
 
 EXIT_STATUS = {"pass": 0, "fail": 3, "inconclusive": 4}
 # A GPU throttles at its limit. One that gets this far past it has failed, and is in danger.
@@ -71,7 +72,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         group.add_argument(
             flag, dest=key, type=number_between(*bounds), metavar=metavar, help=purpose
         )
-    add_run_logs(parser)
+    add_log_details(parser)
     add_sources(parser)
     add_result_options(parser)
 
@@ -153,7 +154,7 @@ def _save_baselines(args: argparse.Namespace, judged: Sequence[Judged]) -> None:
     ]
     with open_chosen_ledger(args, create=True) as ledger:
         save_baselines(ledger, baselines, time.time())
-        tell(f"Saved the baselines of {gpus(len(baselines))} in {ledger.database.name}.")
+        tell(f"Saved the baselines of {counted(len(baselines), 'GPU')} in {ledger.database.name}.")
     if len(baselines) < len(passed):
         warn("a baseline needs a UUID or a host's name; give --host")
     if len(passed) < len(judged):

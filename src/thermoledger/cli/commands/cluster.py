@@ -6,7 +6,6 @@ import json
 import logging
 import time
 from collections.abc import Callable, Iterator
-from datetime import datetime
 from typing import TypeVar
 
 import msgspec
@@ -16,7 +15,7 @@ from thermoledger.actuators.cluster.schedulers import configured_markings
 from thermoledger.actuators.gateways.registry import KINDS
 from thermoledger.cli.options.ledger import add_ledger_options, open_chosen_ledger
 from thermoledger.cli.render.output import warn
-from thermoledger.control.cluster.marks import Node
+from thermoledger.control.cluster.marks import EXPIRED, Node
 from thermoledger.control.cluster.workers import Hold, action_words
 from thermoledger.ledger.records import cluster_log
 from thermoledger.ledger.records.gateway_holds import load_holds
@@ -24,6 +23,7 @@ from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.events import Event
 from thermoledger.model.settings import SettingsFile
 from thermoledger.model.text import printable
+from thermoledger.model.words import local_second
 from thermoledger.server.actions.gateway_reconciler import undo_holds
 from thermoledger.sources.settings import SourcesSettings
 from thermoledger.store.database import Database
@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
             "section: --config FILE"
         )
     args.nodes = [name.rstrip("/") for name in args.nodes]
-    cluster_log.log.setLevel(logging.WARNING)  # each deed is printed instead
+    cluster_log.log.setLevel(logging.WARNING)  # each action is printed instead
     if args.action == "resume":
         _resume(args)
         return 0
@@ -97,7 +97,7 @@ def _show(args: argparse.Namespace, markers: list[Marker], failures: list[str]) 
         return
     lines = [
         f"{node.name}  {marker.title}: {node.mark}"
-        + ("" if node.expires_s is None else f", until {_clock(node.expires_s)}")
+        + ("" if node.expires_s is None else f", until {local_second(node.expires_s)}")
         for marker, node in marks
     ] + [f"{hold.worker_url}  {KINDS[hold.kind].title}: {hold.mark}" for hold in holds]
     lines = lines or ([] if failures else ["No node is marked."])
@@ -105,7 +105,11 @@ def _show(args: argparse.Namespace, markers: list[Marker], failures: list[str]) 
         where = "every node" if cluster_log.EVERYWHERE in paused else ", ".join(paused)
         lines.append(f"Marking is paused on {where}.")
     if past := [event for event in past or () if not args.nodes or event.subject in args.nodes]:
-        lines += ["", "Lately:", *(f"{_clock(event.time_s)}  {event.reason}" for event in past)]
+        lines += [
+            "",
+            "Lately:",
+            *(f"{local_second(event.time_s)}  {event.reason}" for event in past),
+        ]
     for line in lines:
         print(printable(line))
 
@@ -120,7 +124,7 @@ def _undo(args: argparse.Namespace, markers: list[Marker], failures: list[str]) 
     if args.expired:
         marks = [(m, n) for m, n in marks if n.expires_s is not None and n.expires_s <= time.time()]
     paused = args.expired or _with_ledger(args, pause, "a server may mark these nodes again")
-    why = "It has expired." if args.expired else "An operator undid it."
+    why = EXPIRED if args.expired else "An operator undid it."
     done = []
     for marker, node in marks:
         try:
@@ -194,7 +198,3 @@ def _with_ledger(args: argparse.Namespace, use: Callable[[Database], T], loss: s
     except (ThermoledgerError, OSError) as error:
         warn(f"without the ledger, {loss}: {error}")
         return None
-
-
-def _clock(time_s: float) -> str:
-    return datetime.fromtimestamp(time_s).strftime("%Y-%m-%d %H:%M:%S")

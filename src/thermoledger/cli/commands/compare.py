@@ -9,7 +9,8 @@ import msgspec
 
 from thermoledger.cli.options.inputs import print_notes
 from thermoledger.cli.options.ledger import add_ledger_options, open_chosen_ledger
-from thermoledger.cli.options.runs import add_run_logs, read_node_logs, saved_result
+from thermoledger.cli.options.logs import add_log_details
+from thermoledger.cli.options.runs import read_node_logs, saved_result
 from thermoledger.cli.render.progress import Progress
 from thermoledger.cli.render.sheet import add_sheet_options, check_page, show
 from thermoledger.diagnosis.thermal.comparison import Cooling
@@ -47,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--device", action="append", metavar="NAME", help="only this GPU or host; repeatable"
     )
     add_sheet_options(parser)
-    add_run_logs(parser)
+    add_log_details(parser)
     add_ledger_options(parser)
 
 

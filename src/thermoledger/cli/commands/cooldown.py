@@ -2,7 +2,6 @@
 
 import argparse
 import json
-from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -12,6 +11,7 @@ from thermoledger.control.cooldown.settings import MAX_SHARE
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.events import Event
 from thermoledger.model.text import printable
+from thermoledger.model.words import local_second
 from thermoledger.net import http
 from thermoledger.net.listen import read_token, write_token
 from thermoledger.net.urls import redact
@@ -114,5 +114,4 @@ def _written_s(event: Event) -> float:
 
 
 def _record(event: Event) -> str:
-    when = datetime.fromtimestamp(_written_s(event)).strftime("%Y-%m-%d %H:%M:%S")
-    return f"{when}  {', '.join(event.device_ids)}  {event.reason}"
+    return f"{local_second(_written_s(event))}  {', '.join(event.device_ids)}  {event.reason}"

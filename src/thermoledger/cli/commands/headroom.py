@@ -10,8 +10,8 @@ import msgspec
 from thermoledger.cli.options.common import number_between
 from thermoledger.cli.options.inputs import print_notes
 from thermoledger.cli.options.ledger import add_ledger_options, open_chosen_ledger
+from thermoledger.cli.options.logs import add_log_details
 from thermoledger.cli.options.runs import (
-    add_run_logs,
     percent_between,
     read_node_logs,
     saved_result,
@@ -88,7 +88,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="only the GPUs of this loop, zone, rack or host, or this GPU; repeatable",
     )
     add_sheet_options(parser)
-    add_run_logs(parser)
+    add_log_details(parser)
     add_ledger_options(parser)
 
 

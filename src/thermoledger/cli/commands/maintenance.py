@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from thermoledger.cli.commands.status import window_end_s
 from thermoledger.cli.options.ledger import add_ledger_options, open_chosen_ledger
-from thermoledger.cli.render.diagnosis import date, gain_words
+from thermoledger.cli.render.diagnosis import gain_words
 from thermoledger.cli.render.output import print_json
 from thermoledger.diagnosis.upkeep.maintenance import JOB_WORDS, JOBS, Due
 from thermoledger.ledger.diagnosis.inputs import diagnosis_setup
@@ -24,7 +24,7 @@ from thermoledger.ledger.records.maintenance import (
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.settings import SettingsFile
 from thermoledger.model.text import printable
-from thermoledger.model.words import device_label
+from thermoledger.model.words import device_label, local_date
 
 _UPCOMING_LISTED = 6
 
@@ -72,7 +72,7 @@ def _record(ledger: Ledger, args: argparse.Namespace) -> tuple[object, list[str]
     if job.job == "swap":
         effect = f"{job.device_ids[0]} retires with its history once it is out."
     return job_json(job), [
-        f"Recorded the {JOB_WORDS[job.job]} of {whom}, {date(job.time_s)}.",
+        f"Recorded the {JOB_WORDS[job.job]} of {whom}, {local_date(job.time_s)}.",
         effect,
         f"If that was a mistake: thermoledger maintenance --void {job.id}",
     ]
@@ -80,7 +80,7 @@ def _record(ledger: Ledger, args: argparse.Namespace) -> tuple[object, list[str]
 
 def _void(ledger: Ledger, args: argparse.Namespace) -> tuple[object, list[str]]:
     job = void_job(ledger, args.void, time.time())
-    what = f"{JOB_WORDS[job.job]} on {_host(job.host)}, {date(job.time_s)}"
+    what = f"{JOB_WORDS[job.job]} on {_host(job.host)}, {local_date(job.time_s)}"
     return job_json(job), [f"Voided the record of the {what}."]
 
 
@@ -99,9 +99,8 @@ def _due_lines(due: list[Due], labels: dict[str, str]) -> Iterator[str]:
     def line(each: Due) -> str:
         named = ", ".join(labels[key] for key in each.device_ids[:4])
         whom = f" ({named}{', ...' if each.device_ids[4:] else ''})" if named else ""
-        return (
-            f"  {date(each.due_s)}  {_host(each.host)}: {JOB_WORDS[each.job]}; {each.reason}{whom}"
-        )
+        what = f"{JOB_WORDS[each.job]}; {each.reason}{whom}"
+        return f"  {local_date(each.due_s)}  {_host(each.host)}: {what}"
 
     now, later = [d for d in due if d.overdue], [d for d in due if not d.overdue]
     yield "Due now" if now else "Nothing is due."
@@ -119,7 +118,7 @@ def _done_lines(done: list[Done]) -> Iterator[str]:
     for job in done:
         note = f" ({job.note})" if job.note else ""
         what = f"{JOB_WORDS[job.job]}{note}"
-        yield f"  {date(job.time_s)}  {_host(job.host)}: {what}; {gain_words(job)} [{job.id}]"
+        yield f"  {local_date(job.time_s)}  {_host(job.host)}: {what}; {gain_words(job)} [{job.id}]"
 
 
 def _host(name: str | None) -> str:

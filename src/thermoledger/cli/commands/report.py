@@ -2,26 +2,18 @@
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from thermoledger.cli.options.common import positive_number
 from thermoledger.cli.options.inputs import add_inputs, print_notes, read_inputs
 from thermoledger.cli.options.ledger import add_ledger_options, add_threshold, open_chosen_ledger
 from thermoledger.cli.render.output import add_formats, print_figures
-from thermoledger.control.figures import FleetFigures
 from thermoledger.control.review.review import Span
 from thermoledger.control.review.settings import ReviewSettings
-from thermoledger.guard.state.postmortem import power_offs_in_report
-from thermoledger.ledger.diagnosis.inputs import diagnosis_setup
-from thermoledger.ledger.queries.file_report import Reporter, report_on
-from thermoledger.ledger.queries.file_review import review_on
 from thermoledger.logs.options import LogNotes
 from thermoledger.logs.times import chosen_span
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.settings import SettingsFile
-
-if TYPE_CHECKING:
-    from thermoledger.pages.report import ReportPage
+from thermoledger.reporting import Inputs, make_report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,47 +38,20 @@ def run(args: argparse.Namespace) -> int:
         )
     if args.price and not is_review:
         raise ThermoledgerError("--price is for a period's review; add --since")
-    settings, notes, page = SettingsFile(args.config), LogNotes(), None
-    span = Span(*chosen_span(args.since, args.until, args.timezone)) if is_review else None
-    if args.html:
-        from thermoledger.pages.report import ReportPage
-
-        page = ReportPage(args.html, args.files, span)
-    if span:
-        fleet = _review(args, settings, span, notes, page)
-    else:
-        pieces = read_inputs(args, notes)
-        fleet = report_on(page.watching(pieces) if page else pieces, settings, dict(args.threshold))
-    fleet.skipped_rows = notes.skipped_rows
-    fleet.power_offs = power_offs_in_report(args.files, settings)
-    if page:
-        page.write(fleet, notes)
+    if not args.files and (args.host or args.start or args.column or args.interval):
+        raise ThermoledgerError("--host, --start, --column and --interval describe a FILE")
+    settings, notes = SettingsFile(args.config), LogNotes()
+    span, prices = None, ReviewSettings()
+    if is_review:
+        span = Span(*chosen_span(args.since, args.until, args.timezone))
+        prices = settings.section("review", ReviewSettings, gpu_hour_price=args.price)
+    inputs = Inputs(
+        args.files,
+        lambda period: read_inputs(args, notes, span=period),
+        notes,
+        lambda: open_chosen_ledger(args),
+    )
+    fleet = make_report(inputs, settings, dict(args.threshold), span, prices, args.html)
     print_figures(fleet, args)
     print_notes(notes)
     return 0
-
-
-def _review(
-    args: argparse.Namespace,
-    settings: SettingsFile,
-    span: Span,
-    notes: LogNotes,
-    page: "ReportPage | None",
-) -> FleetFigures:
-    prices = settings.section("review", ReviewSettings, gpu_hour_price=args.price)
-    if args.files:
-        reporter = Reporter(settings, dict(args.threshold))
-        pieces = read_inputs(args, notes, span=(span.before.start_s, span.end_s))
-        return review_on(
-            page.watching(pieces) if page else pieces, notes.runs, span, reporter, prices
-        )
-    if args.host or args.start or args.column or args.interval:
-        raise ThermoledgerError("--host, --start, --column and --interval describe a FILE")
-    from thermoledger.ledger.queries.review import ledger_review
-
-    with open_chosen_ledger(args) as ledger:
-        ledger.load_journal()
-        fleet = ledger_review(ledger, span, diagnosis_setup(settings), prices)
-        if page:
-            page.plot_stored(ledger, fleet)
-    return fleet

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -188,13 +187,13 @@ def _scenarios(args: argparse.Namespace, seeds: list[int]) -> dict[int, Scenario
 
 
 def _ledger_fleet(args: argparse.Namespace) -> object:
+    from thermoledger.cli.commands.status import window_end_s
     from thermoledger.control.figures_json import fleet_json, plain
     from thermoledger.ledger.queries.status import fleet_status
 
     with open_chosen_ledger(args) as ledger:
         ledger.load_journal()
-        last_s = max((known.last_s for known in ledger.devices()), default=time.time())
-        return plain(fleet_json(fleet_status(ledger, last_s)))
+        return plain(fleet_json(fleet_status(ledger, window_end_s(ledger, "last"))))
 
 
 def _strategies(args: argparse.Namespace, policies: list[str]) -> dict[str, Strategy]:

@@ -5,8 +5,7 @@ import os
 from typing import TYPE_CHECKING
 
 from thermoledger.cli.options.common import add_config, add_state_dir
-from thermoledger.ledger.settings import LedgerSettings
-from thermoledger.model import channels
+from thermoledger.ledger.settings import LedgerSettings, with_options
 from thermoledger.model.settings import SettingsFile
 
 if TYPE_CHECKING:
@@ -36,10 +35,7 @@ def add_ledger_options(parser: argparse.ArgumentParser) -> None:
 
 
 def ledger_settings(args: argparse.Namespace) -> LedgerSettings:
-    file = SettingsFile(args.config)
-    given_c = {sensor or channels.DIE: value for sensor, value in getattr(args, "threshold", [])}
-    thresholds_c = file.section("ledger", LedgerSettings).thresholds | given_c
-    return file.section("ledger", LedgerSettings, thresholds=thresholds_c, store=args.store)
+    return with_options(SettingsFile(args.config), args.store, dict(getattr(args, "threshold", [])))
 
 
 def open_chosen_ledger(args: argparse.Namespace, *, create: bool = False) -> "Ledger":

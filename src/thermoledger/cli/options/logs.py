@@ -18,6 +18,11 @@ def add_log_options(parser: argparse.ArgumentParser, *, optional: bool = False) 
         help="any output of nvidia-smi, another tool's log, a saved scrape, CSV, JSON or Parquet; "
         "may be compressed or in an archive; - is standard input",
     )
+    add_log_details(parser)
+
+
+def add_log_details(parser: argparse.ArgumentParser) -> None:
+    """For a command that names its logs itself."""
     parser.add_argument(
         "--interval",
         type=positive_number,

@@ -9,8 +9,8 @@ from typing import TypeVar
 
 import msgspec
 
-from thermoledger.cli.options.common import number_between, positive_number
-from thermoledger.cli.options.logs import add_reading_options, log_options
+from thermoledger.cli.options.common import number_between
+from thermoledger.cli.options.logs import log_options
 from thermoledger.cli.render.progress import Progress
 from thermoledger.logs.options import LogNotes
 from thermoledger.model.errors import ThermoledgerError
@@ -22,16 +22,6 @@ MAX_RESULT_MIB = 256
 _HEAD_BYTES = 4096
 
 T = TypeVar("T")
-
-
-def add_run_logs(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--interval",
-        type=positive_number,
-        metavar="S",
-        help="seconds between readings; needed where a log has no times",
-    )
-    add_reading_options(parser)
 
 
 def percent_between(low: float, high: float) -> Callable[[str], float]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from thermoledger.control.figures import DeviceFigures
 from thermoledger.control.triage import Level
-from thermoledger.model.words import counted, device_label
+from thermoledger.model.words import counted, device_label, first_few
 
 _NAMED = 3
 
@@ -41,15 +41,14 @@ def answer(ranked: Sequence[DeviceFigures], levels: Sequence[Level]) -> str:
 def _who_needs_attention(
     pressing: Sequence[DeviceFigures], critical: int, kind: str, total: str
 ) -> str:
-    names = ", ".join(device_label(figures.device) for figures in pressing[:_NAMED])
+    names = first_few([device_label(figures.device) for figures in pressing], _NAMED)
     if len(pressing) == 1:
         return f"{names} is critical." if critical else f"{names} needs attention."
     own = sum(figures.device.kind == kind for figures in pressing)
     subjects = [f"{own:,} of {total}"] if own else []
     if hosts := len(pressing) - own:
         subjects.append(counted(hosts, "host"))
-    more = f" and {len(pressing) - _NAMED:,} more" if len(pressing) > _NAMED else ""
-    sentence = f"{' and '.join(subjects)} need attention: {names}{more}."
+    sentence = f"{' and '.join(subjects)} need attention: {names}."
     if critical:
         sentence += f" {critical:,} of them {'is' if critical == 1 else 'are'} critical."
     return sentence

@@ -3,7 +3,6 @@
 import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime
 
 from thermoledger.control.figures import DeviceFigures, FleetFigures
 from thermoledger.control.triage import verdict_of
@@ -12,7 +11,14 @@ from thermoledger.diagnosis.links.fabric import COUNTER_WORDS
 from thermoledger.diagnosis.upkeep.maintenance import JOB_WORDS
 from thermoledger.ledger.diagnosis.history import Past
 from thermoledger.ledger.records.maintenance import Done
-from thermoledger.model.words import counted, device_label, duration
+from thermoledger.model.words import (
+    capitalised,
+    counted,
+    device_label,
+    duration,
+    local_date,
+    local_minute,
+)
 
 _PARTS = {
     "hbm": "HBM",
@@ -40,13 +46,13 @@ class Story:
 def paragraphs(story: Story) -> Iterator[tuple[str, str]]:
     """Headings and their text. A topic on which nothing is known is left out."""
     device, verdict = story.figures.device, verdict_of(story.figures)
-    when = datetime.fromtimestamp(story.at_s).strftime("%Y-%m-%d %H:%M")
+    when = local_minute(story.at_s)
     yield "", f"{device_label(device)} ({device.name or 'unknown model'}), as of {when}"
     why = "" if verdict.level == "attention" else f" {verdict.reason}"  # its findings follow
     yield "Verdict", f"{verdict.level.capitalize()}.{why}"
     findings = [f for f in story.found.findings if f.kind != "maintenance_due"]
     for finding in findings:
-        since = f" Since {date(finding.since_s)}." if finding.since_s else ""
+        since = f" Since {local_date(finding.since_s)}." if finding.since_s else ""
         yield "Finding", f"{finding.reason}{since} Confidence: {finding.confidence}."
         yield "  Next", finding.next_step
     if not findings:
@@ -66,10 +72,6 @@ def paragraphs(story: Story) -> Iterator[tuple[str, str]]:
     for heading, sentences in topics.items():
         if text := " ".join(sentences(story)):
             yield heading, text
-
-
-def date(time_s: float) -> str:
-    return datetime.fromtimestamp(time_s).strftime("%Y-%m-%d")
 
 
 def gain_words(job: Done) -> str:
@@ -114,8 +116,7 @@ def _heat(story: Story) -> Iterator[str]:
 def _model(story: Story) -> Iterator[str]:
     model, outlook = story.found.model, story.found.outlook
     if model is None:
-        reason = story.found.model_reason or ""
-        yield f"{reason[:1].upper()}{reason[1:]}."
+        yield f"{capitalised(story.found.model_reason or '')}."
         return
     lag = f"about {duration(model.time_constants_s[-1])}".replace("about under", "under")
     lifetime = story.figures.lifetime or story.figures.period
@@ -168,15 +169,13 @@ def _position(story: Story) -> Iterator[str]:
         yield f"In {', '.join(named)}."
     for gradient in story.fleet.gradients:
         if gradient.name == getattr(at, gradient.along):
-            span_k = gradient.k_per_step * (gradient.points[-1].step - gradient.points[0].step)
-            ends = "bottom to top" if gradient.along == "rack" else "first to last"
-            yield f"The {gradient.along} goes {span_k:+.1f} K from {ends}."
+            yield f"The {gradient.along} goes {gradient.span_k:+.1f} K from {gradient.ends}."
     own_id = story.figures.device.id
     for stay in [stay for stay in story.past.occupants if stay.device_id != own_id][-1:]:
         mean = f", averaging {stay.mean_c:.0f} °C" if stay.mean_c is not None else ""
-        yield f"Until {date(stay.last_s)} its slot held {stay.device_id}{mean}."
+        yield f"Until {local_date(stay.last_s)} its slot held {stay.device_id}{mean}."
     for stay in story.past.stays[-2:-1]:
-        yield f"Until {date(stay.last_s)} it sat in {stay.host}, slot {stay.index}."
+        yield f"Until {local_date(stay.last_s)} it sat in {stay.host}, slot {stay.index}."
 
 
 def _drift(story: Story) -> Iterator[str]:
@@ -255,14 +254,14 @@ def _fatigue(story: Story) -> Iterator[str]:
 def _upkeep(story: Story) -> Iterator[str]:
     key, host = story.figures.device.id, story.figures.device.host
     jobs = [
-        f"{JOB_WORDS[due.job]} {'now' if due.overdue else date(due.due_s)}"
+        f"{JOB_WORDS[due.job]} {'now' if due.overdue else local_date(due.due_s)}"
         for due in story.fleet.due
         if due.host == host and (key in due.device_ids or not due.evidence)
     ]
     if jobs:
         yield f"Due: {', '.join(jobs)}."
     for job in story.past.maintenance[:1]:
-        yield f"Last done: {JOB_WORDS[job.job]}, {date(job.time_s)}; {gain_words(job)}."
+        yield f"Last done: {JOB_WORDS[job.job]}, {local_date(job.time_s)}; {gain_words(job)}."
 
 
 def _part(name: str) -> str:

@@ -1,11 +1,10 @@
 """Incidents for a terminal."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 
 from thermoledger.cli.render.lines import heading, wrapped
 from thermoledger.control.incidents.incident import Incident
-from thermoledger.model.words import counted
+from thermoledger.model.words import counted, local_date, local_minute
 
 
 def incident_lines(incidents: Sequence[Incident], *, dated: bool = True) -> Iterator[str]:
@@ -25,11 +24,11 @@ def incident_count(incidents: Sequence[Incident]) -> str:
 def _standing(incident: Incident, dated: bool) -> str:
     parts = [incident.severity, f"{incident.confidence} confidence"]
     if incident.since_s and dated:
-        parts.append(f"since {datetime.fromtimestamp(incident.since_s):%Y-%m-%d}")
+        parts.append(f"since {local_date(incident.since_s)}")
     if incident.lost_gpu_hours_per_day >= 0.1:
         parts.append(f"about {incident.lost_gpu_hours_per_day:,.1f} GPU-hours a day")
     if until_s := incident.silenced_until_s:
-        parts.append(f"silenced until {datetime.fromtimestamp(until_s):%Y-%m-%d %H:%M}")
+        parts.append(f"silenced until {local_minute(until_s)}")
     elif incident.state != "open":
         parts.append("under verification" if incident.state == "verifying" else incident.state)
     return ", ".join(parts)

@@ -155,13 +155,9 @@ def _remark(figures: DeviceFigures, level: Level) -> str:
 
 
 def _steepest_gradients(gradients: list[Gradient]) -> Iterator[str]:
-    def span_k(gradient: Gradient) -> float:
-        return gradient.k_per_step * (gradient.points[-1].step - gradient.points[0].step)
-
-    for gradient in sorted(gradients, key=lambda each: -abs(span_k(each)))[:_GRADIENTS_SHOWN]:
-        ends = "bottom to top" if gradient.along == "rack" else "first to last"
+    for gradient in sorted(gradients, key=lambda each: -abs(each.span_k))[:_GRADIENTS_SHOWN]:
         name = f"{gradient.along.capitalize()} {gradient.name}"
-        yield f"{name} changes by {span_k(gradient):+.1f} K from {ends}, at the same power."
+        yield f"{name} changes by {gradient.span_k:+.1f} K from {gradient.ends}, at the same power."
 
 
 def _number(value: float | None, decimals: int) -> str:

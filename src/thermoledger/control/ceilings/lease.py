@@ -8,6 +8,7 @@ from thermoledger.control.ceilings.settings import MAX_LEASE_S, HoldSettings
 from thermoledger.control.guard.demands import Demand
 from thermoledger.control.guard.governor import Governor
 from thermoledger.control.guard.ladder import Step
+from thermoledger.model.events import code_and_reason
 
 PATH = "/api/v1/ceilings"
 REPORTED_CHANGE_K = 2.0
@@ -85,6 +86,5 @@ class Leases:
         }
 
     def _step(self, code: str, text: str, device_id: str, ceiling_c: float) -> Step:
-        if self._settings.dry_run:
-            code, text = f"dry_run_{code}", f"Dry run: {text}"
+        code, text = code_and_reason(code, text, dry_run=self._settings.dry_run)
         return Step(code, text, None, (device_id,), {"ceiling_c": ceiling_c}, device_id)

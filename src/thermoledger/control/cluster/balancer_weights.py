@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from thermoledger.control.cluster.cap import cap
-from thermoledger.model.events import Event
+from thermoledger.model.events import Event, code_and_reason
 
 COST_PATH = "/api/v1/placement/cost"
 FULL_PERCENT = 100
@@ -76,8 +76,7 @@ def weight_events(
         event = Event(
             now_s,
             "traffic",
-            f"dry_run_{code}" if dry_run else code,
-            f"{'Dry run: ' if dry_run else ''}{gateway}'s weight for {name} is {what}",
+            *code_and_reason(code, f"{gateway}'s weight for {name} is {what}", dry_run=dry_run),
             device_ids=backends[name].device_ids if name in backends else (),
             subject=name,
             numbers={"percent": weight.percent if weight else FULL_PERCENT},

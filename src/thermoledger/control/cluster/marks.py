@@ -11,7 +11,7 @@ from typing import NamedTuple
 from thermoledger.control.cluster.cap import cap
 from thermoledger.control.figures import DeviceFigures
 from thermoledger.diagnosis.kinds import KINDS
-from thermoledger.model.events import Event
+from thermoledger.model.events import Event, code_and_reason
 from thermoledger.model.words import device_label
 
 EVENT_KIND = "cluster"
@@ -19,6 +19,10 @@ DEBT = "debt"
 # A marked node keeps its place under the cap until another has this much more debt.
 INCUMBENCY = 1.25
 OVERRULED_S = 3600.0
+# Why a mark is lifted, from a node or from a gateway's worker.
+PAUSED = "An operator has paused marking."
+EXPIRED = "It has expired."
+NO_CAUSE = "The ledger shows no cause for it any more."
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -64,8 +68,7 @@ def mark_event(
     return Event(
         now_s,
         EVENT_KIND,
-        f"dry_run_{code}" if dry_run else code,
-        f"Dry run: {reason}" if dry_run else reason,
+        *code_and_reason(code, reason, dry_run=dry_run),
         host=concern.host if concern else node,
         device_ids=concern.device_ids if concern else (),
         subject=node,
@@ -181,11 +184,11 @@ class Planner:
 
     def _why_lift(self, node: Node, is_paused: bool, now_s: float) -> str | None:
         if is_paused:
-            return "An operator has paused marking."
+            return PAUSED
         if node.expires_s is not None and node.expires_s <= now_s:
-            return "It has expired."
+            return EXPIRED
         if now_s - self._calm_since_s[node.name] >= self.hold_s:
-            return "The ledger shows no cause for it any more."
+            return NO_CAUSE
         return None
 
 

@@ -17,6 +17,7 @@ from typing import Literal, NamedTuple
 
 from thermoledger.model import channels
 from thermoledger.model.devices import HOST_PREFIX
+from thermoledger.model.words import first_few
 
 State = Literal["normal", "warning", "critical", "blind"]
 Rung = Literal["warning", "critical", "blind", "recovery"]
@@ -243,8 +244,7 @@ class Ladder:
         if not self.blind:
             return [Step("sight_restored", "The sensors answer again.")] if was_blind else []
         names = [*(f"the {self.name(sensor)}" for sensor in unseen), *silent]
-        more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-        self._blind_reason = f"No usable reading from {', '.join(names[:3])}{more}."
+        self._blind_reason = f"No usable reading from {first_few(names, 3)}."
         if was_blind:
             return []
         rung: Rung | None = None if "blind" in self._climbed else "blind"

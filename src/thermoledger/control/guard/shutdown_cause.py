@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
 
 from thermoledger.control.guard.ladder import Level
 from thermoledger.control.guard.sensors import Sample, SensorWatch
 from thermoledger.model import channels
 from thermoledger.model.readings import Reading
+from thermoledger.model.words import local_second
 
 SCARCE_MEMORY_MB = 1024.0
 
@@ -29,18 +29,11 @@ class PowerOff:
     reason: str
 
     def in_words(self) -> str:
-        back = "" if self.back_s is None else f", back at {clock_time(self.back_s)}"
+        back = "" if self.back_s is None else f", back at {local_second(self.back_s)}"
         return (
-            f"{self.host or 'The machine'} went down at {clock_time(self.time_s)}{back}. "
+            f"{self.host or 'The machine'} went down at {local_second(self.time_s)}{back}. "
             f"The guard's state was {self.guard_state}. {self.reason}"
         )
-
-
-def clock_time(time_s: float) -> str:
-    try:
-        return f"{datetime.fromtimestamp(time_s):%Y-%m-%d %H:%M:%S}"
-    except (OverflowError, OSError, ValueError):
-        return "an impossible time"
 
 
 def likely_cause(

@@ -18,7 +18,7 @@ from thermoledger.diagnosis.daily.observation import (
     Observation,
     Profile,
 )
-from thermoledger.diagnosis.daily.sampling import Tracks, increases, mean_of, read_at, thinned
+from thermoledger.diagnosis.daily.sampling import Tracks, counter_steps, mean_of, read_at, thinned
 from thermoledger.diagnosis.findings import brief
 from thermoledger.diagnosis.thermal.fit import Fit, NotIdentifiable, fit_models
 from thermoledger.diagnosis.thermal.grid import (
@@ -241,7 +241,7 @@ def _links(tracks: Tracks) -> dict[str, Any]:
         if name not in by_link:  # a total would repeat what its links say
             # Errors during a gap are counted too, so the whole span is the time watched.
             watched_s = max(watched_s, float(track.time_s[-1] - track.time_s[0]))
-            if count := float(increases(track).sum()):
+            if count := float(counter_steps(track).sum()):
                 errors[name] = count
     return {"links_s": round(watched_s, 1), "link_errors": errors}
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from thermoledger.diagnosis.findings import brief
 from thermoledger.diagnosis.thermal.grid import MAX_ROWS, values_at
+from thermoledger.history.summary import increases
 from thermoledger.model.series import Floats, Track
 
 Tracks = Mapping[str, Track]
@@ -28,7 +29,5 @@ def mean_of(values: Floats) -> float | None:
     return brief(known.mean()) if len(known) else None
 
 
-def increases(counter: Track) -> Floats:
-    """A counter that fell was reset, and has counted up from zero since."""
-    steps = np.diff(counter.values)
-    return np.where(steps < 0, counter.values[1:], steps)
+def counter_steps(counter: Track) -> Floats:
+    return increases(counter.values[:-1], counter.values[1:])

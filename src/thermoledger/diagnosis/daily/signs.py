@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from thermoledger.diagnosis.daily.observation import Braked, FanResponse, Gap, Peak, Throttled
-from thermoledger.diagnosis.daily.sampling import Tracks, increases, mean_of, read_at, thinned
+from thermoledger.diagnosis.daily.sampling import Tracks, counter_steps, mean_of, read_at, thinned
 from thermoledger.diagnosis.findings import brief
 from thermoledger.diagnosis.thermal.grid import MAX_ROWS, held_s, hold_limit_s, middle, values_at
 from thermoledger.model import channels
@@ -135,7 +135,7 @@ def slowed_intervals(tracks: Tracks) -> tuple[Track, Floats, Floats] | None:
     counter, flag = tracks.get(channels.THERMAL_THROTTLE_S), tracks.get(channels.THERMAL_THROTTLE)
     # Some GPUs raise the flag and leave the counter at zero.
     if counter and (not flag or counter.values.max() > counter.values.min()):
-        return counter, np.minimum(increases(counter), held_s(counter)), counter.time_s[1:]
+        return counter, np.minimum(counter_steps(counter), held_s(counter)), counter.time_s[1:]
     return (flag, held_s(flag) * (flag.values[:-1] > 0), flag.time_s[:-1]) if flag else None
 
 

@@ -9,7 +9,7 @@ import re
 from thermoledger.diagnosis.daily.observation import Peak, Throttled
 from thermoledger.diagnosis.daily.symptoms import Symptoms
 from thermoledger.diagnosis.detectors.hotspot_gap import is_large
-from thermoledger.diagnosis.detectors.memory_heat import is_slowed_by_memory
+from thermoledger.diagnosis.detectors.memory_heat import MIN_SLOWED_S, is_slowed_by_memory
 from thermoledger.diagnosis.findings import Finding, evidence, threshold_share
 from thermoledger.diagnosis.survey import Found, Survey
 from thermoledger.model import channels
@@ -17,7 +17,6 @@ from thermoledger.model.devices import Device
 from thermoledger.model.sensors import stated_limit_c
 from thermoledger.model.words import duration
 
-MIN_SLOWED_S = 60.0
 HOTSPOT_LIMIT_C = 110.0
 # An Instinct has no edge sensor, so its junction stands for its die.
 _JUNCTION_AS_DIE = re.compile(r"Instinct|MI\d{3}")

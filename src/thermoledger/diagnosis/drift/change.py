@@ -7,7 +7,6 @@ catch a step early, long ones catch a slow ramp, and short baselines survive an 
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from thermoledger.diagnosis.drift.trend import BASELINE_DAYS
 from thermoledger.diagnosis.thermal.grid import Mask
@@ -19,8 +18,6 @@ RECENT_DAYS = 14
 _BASELINES = (5, 9, BASELINE_DAYS)
 _WINDOWS = (2, 4, 8)
 _SLOTS = BASELINE_DAYS + RECENT_DAYS
-
-Indexes = NDArray[np.intp]
 
 
 class Days:

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from thermoledger.diagnosis.daily.observation import DAY_S
 from thermoledger.diagnosis.findings import HOLD_SHARE
 from thermoledger.model.events import Event
 from thermoledger.model.series import Floats
 
-DAY_S = 86_400.0
 LOOKBACK_S = 90 * DAY_S
 BASELINE_S = 7 * DAY_S
 RECENT_S = 3 * DAY_S

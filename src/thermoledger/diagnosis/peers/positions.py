@@ -24,6 +24,14 @@ class Gradient(msgspec.Struct, frozen=True):
     k_per_step: float
     points: list[Step]
 
+    @property
+    def span_k(self) -> float:
+        return self.k_per_step * (self.points[-1].step - self.points[0].step)
+
+    @property
+    def ends(self) -> str:
+        return "bottom to top" if self.along == "rack" else "first to last"
+
 
 class Stay(msgspec.Struct, frozen=True):
     """One device's time in one slot, to the day."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from thermoledger.history.summary import ROUNDING_S, held_seconds
 from thermoledger.model.series import Floats, Track, gap_limit_s, usual_interval_s
 
 # Every power reading drives the filters, but this many temperatures fix a model well enough.
@@ -13,7 +14,6 @@ MAX_ROWS = 2400
 MAX_STEPS = 1_000_000
 SETTLE_AFTER_GAP_S = 120.0
 _NEGLIGIBLE = 1e-7
-_ROUNDING_S = 1e-5
 
 Mask = NDArray[np.bool_]
 
@@ -25,14 +25,15 @@ def middle(values: Floats) -> float:
 
 
 def hold_limit_s(track: Track) -> float:
-    return gap_limit_s(track.interval_s or usual_interval_s(track.time_s)) + _ROUNDING_S
+    return _gap_limit_s(track) + ROUNDING_S
 
 
 def held_s(track: Track) -> Floats:
-    """How long each reading but the last holds: 0 before a gap."""
-    intervals_s = np.diff(track.time_s)
-    intervals_s[intervals_s > hold_limit_s(track)] = 0.0
-    return intervals_s
+    return held_seconds(track.time_s, _gap_limit_s(track))
+
+
+def _gap_limit_s(track: Track) -> float:
+    return gap_limit_s(track.interval_s or usual_interval_s(track.time_s))
 
 
 def values_at(track: Track, time_s: Floats) -> Floats:

@@ -18,9 +18,9 @@ from thermoledger.control.guard.engines import (
     next_move,
 )
 from thermoledger.control.guard.ladder import Step
-from thermoledger.guard.reporting.events import EventLog
+from thermoledger.guard.reporting.events import EventLog, owed_words
 from thermoledger.guard.state.journal import Journal
-from thermoledger.model.errors import ThermoledgerError
+from thermoledger.model.errors import ThermoledgerError, cause_of
 from thermoledger.model.words import duration
 
 # How often an engine is looked at while it is held stopped or a start is owed.
@@ -152,13 +152,13 @@ class EngineDriver:
         self.failures += 1
         verb = {Goal.STOPPED: "stop", Goal.RUNNING: "start", Goal.UNCHANGED: "look at"}[goal]
         what = f"{verb} {self.engine.title}"
-        cause = str(error).rstrip(".") if isinstance(error, ThermoledgerError) else repr(error)
+        cause = cause_of(error)
         if self.failures <= REPORTED_FAILURES:
             self._emit("action_failed", f"Try {self.failures} to {what} failed: {cause}.")
         if goal is Goal.STOPPED and self.failures == 1:
             self._journal.note_outcome(what, worked=False)
         if goal is Goal.RUNNING and self.failures == REPORTED_FAILURES:
-            self.announce_owed(f"Cannot {what}: {cause}. It stays owed, and is tried again.")
+            self.announce_owed(owed_words(what, cause))
 
     def _record(self, owed: OwedStart | None) -> None:
         with self._journal.edit() as record:

@@ -30,7 +30,7 @@ from thermoledger.guard.acting.tasks import (
     await_protective,
     may_reverse,
 )
-from thermoledger.guard.reporting.events import EventLog
+from thermoledger.guard.reporting.events import EventLog, owed_words
 from thermoledger.guard.state.journal import Applied, Episode, Journal
 from thermoledger.model.errors import ThermoledgerError
 
@@ -311,7 +311,7 @@ class Runner:
             is_owed and task.is_wanted and (number == task.action.retries or task.last_try.is_set())
         ):
             self._overdue[_action_key_of(task.key)] = what
-            reason = f"Cannot {what}: {cause}. It stays owed, and is tried again."
+            reason = owed_words(what, cause)
             self._events.emit(Step("action_owed", reason, subject=what))
 
 

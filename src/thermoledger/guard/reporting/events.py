@@ -60,3 +60,7 @@ class EventLog:
     def close(self) -> None:
         if self._reporter:
             self._reporter.close()
+
+
+def owed_words(what: str, cause: object) -> str:
+    return f"Cannot {what}: {cause}. It stays owed, and is tried again."

@@ -17,6 +17,7 @@ from thermoledger.guard.reporting.status import Snapshot, as_metrics, as_status
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.net.guard_status import PATH, STALE_INTERVALS, status_document
 from thermoledger.net.listen import Address, has_bearer_token, parse_listen, read_token, write_token
+from thermoledger.net.metric_format import CONTENT_TYPE
 
 MAX_CONNECTIONS = 32
 IDLE_TIMEOUT_S = 5.0
@@ -102,7 +103,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._answer(HTTPStatus.OK, document, "application/json")
         elif path == "/metrics":
             metrics = as_metrics(snapshot, now_s).encode(errors="replace")
-            self._answer(HTTPStatus.OK, metrics, "text/plain; version=0.0.4; charset=utf-8")
+            self._answer(HTTPStatus.OK, metrics, CONTENT_TYPE)
         else:
             self._answer(HTTPStatus.NOT_FOUND)
 

@@ -1,7 +1,6 @@
 """The guard's notices and its heartbeat."""
 
 import contextlib
-import os
 import time
 from functools import partial
 from pathlib import Path
@@ -11,6 +10,7 @@ import msgspec
 from thermoledger.control.guard.ladder import Step
 from thermoledger.control.notices.guard_notices import GuardNotices
 from thermoledger.guard.settings import GuardSettings
+from thermoledger.guard.state.files import replace_file
 from thermoledger.notices.heartbeat import Heartbeat
 from thermoledger.notices.notifier import NoticeState, Notifier
 
@@ -69,9 +69,4 @@ def _load(path: Path) -> NoticeState:
 
 
 def _store(path: Path, state: NoticeState) -> None:
-    draft = path.with_suffix(".draft")
-    with draft.open("wb") as file:
-        file.write(msgspec.json.encode(state))
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+    replace_file(path, msgspec.json.encode(state))

@@ -7,6 +7,7 @@ from thermoledger.control.guard.ladder import Band, Sensor, State
 from thermoledger.control.guard.sensors import Sample
 from thermoledger.model import channels
 from thermoledger.net.guard_status import GroupStatus, GuardReading, GuardStatus, LastPowerOff
+from thermoledger.net.metric_format import escaped
 
 STATES: tuple[State, ...] = ("normal", "warning", "critical", "blind")
 METRIC_PREFIX = "thermoledger_guard_"
@@ -78,7 +79,7 @@ def as_metrics(snapshot: Snapshot, now_s: float) -> str:
         kind = "counter" if name.endswith("_total") else "gauge"
         lines += [f"# HELP {METRIC_PREFIX}{name} {purpose}", f"# TYPE {METRIC_PREFIX}{name} {kind}"]
         for labels, value in samples:
-            pairs = ",".join(f'{key}="{_escaped(text)}"' for key, text in labels.items())
+            pairs = ",".join(f'{key}="{escaped(text)}"' for key, text in labels.items())
             lines.append(f"{METRIC_PREFIX}{name}{f'{{{pairs}}}' if pairs else ''} {float(value)}")
     return "\n".join(lines) + "\n"
 
@@ -118,7 +119,3 @@ def _families(
     yield "peer_up", "1 while the peer answers.", peers
     counts = [({"code": code}, float(count)) for code, count in snapshot.counts.items()]
     yield "events_total", "What the guard has noticed and done.", counts
-
-
-def _escaped(text: str) -> str:
-    return text.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")

@@ -19,6 +19,7 @@ from thermoledger.actuators.registry import AnyAction
 from thermoledger.control.guard.engines import OwedStart
 from thermoledger.control.guard.ladder import Rung
 from thermoledger.control.guard.summary import Summary
+from thermoledger.guard.state.files import sync_folder
 from thermoledger.model.errors import ThermoledgerError
 
 FORMAT = 1
@@ -156,16 +157,6 @@ class Journal:
             self.is_failing = True
         else:
             self._last_slot, self.is_failing = slot, False
-
-
-def sync_folder(folder: Path) -> None:
-    """Without this a power cut can lose a new file, however well its content was synced."""
-    with contextlib.suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 @contextlib.contextmanager

@@ -11,11 +11,12 @@ import msgspec
 
 from thermoledger.control.guard.ladder import Step
 from thermoledger.control.guard.sensors import SensorWatch
-from thermoledger.control.guard.shutdown_cause import PowerOff, clock_time, likely_cause
+from thermoledger.control.guard.shutdown_cause import PowerOff, likely_cause
 from thermoledger.guard.settings import GuardSettings
 from thermoledger.guard.state.journal import boot_id
 from thermoledger.model import channels
 from thermoledger.model.settings import SettingsFile
+from thermoledger.model.words import local_second
 from thermoledger.net.guard_status import LastPowerOff
 from thermoledger.sources.files import black_box
 from thermoledger.sources.files.black_box import Entry, Header, Row
@@ -90,7 +91,7 @@ def examine(state_dir: Path, settings: GuardSettings) -> PostMortem | None:
         return None
     what = "the machine went down" if rebooted else "the guard died, but the machine stayed up"
     verdict, numbers = _cause(run, settings)
-    reason = f"Unclean shutdown at {clock_time(run.last.time_s)}: {what}. {verdict}"
+    reason = f"Unclean shutdown at {local_second(run.last.time_s)}: {what}. {verdict}"
     if rebooted:
         power_off = LastPowerOff(run.last.time_s, bool(numbers.get("points_to_heat")), verdict)
         with contextlib.suppress(OSError):
@@ -198,5 +199,5 @@ def _table(moments: Sequence[_Moment]) -> list[str]:
             for _, family, pick in columns
         ]
         figures = "".join(f"{cell:>11}" for cell in cells)
-        lines.append(f"{clock_time(row.time_s)}  {row.state:8}{figures}")
+        lines.append(f"{local_second(row.time_s)}  {row.state:8}{figures}")
     return lines

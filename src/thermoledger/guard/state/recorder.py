@@ -11,7 +11,8 @@ from pathlib import Path
 
 import msgspec
 
-from thermoledger.guard.state.journal import boot_id, sync_folder
+from thermoledger.guard.state.files import sync_folder
+from thermoledger.guard.state.journal import boot_id
 from thermoledger.model import channels
 from thermoledger.model.devices import host_device
 from thermoledger.model.readings import Reading

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from thermoledger.actuators.system.systemctl import systemctl
 from thermoledger.guard.state import postmortem
+from thermoledger.guard.state.files import replace_file
 from thermoledger.guard.systemd import units
 from thermoledger.model.errors import ThermoledgerError
 
@@ -27,12 +28,7 @@ def call(*words: str) -> str:
 def write_units(folder: Path, texts: Mapping[str, str]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name, text in texts.items():
-        draft = folder / f".{name}.draft"
-        with draft.open("w", encoding="utf-8", errors="surrogateescape") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())  # These machines lose power.
-        draft.replace(folder / name)
+        replace_file(folder / name, text.encode("utf-8", "surrogateescape"))
 
 
 def is_running(name: str) -> bool:

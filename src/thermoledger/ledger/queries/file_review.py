@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from datetime import datetime
 
 from thermoledger.control.figures import FleetFigures
 from thermoledger.control.review.review import GpuPeriods, Span, review_of
@@ -15,6 +14,7 @@ from thermoledger.ledger.diagnosis.inputs import for_review
 from thermoledger.ledger.queries.file_report import Reporter
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.series import Series
+from thermoledger.model.words import local_minute
 from thermoledger.model.workloads import RunLog
 
 
@@ -52,8 +52,7 @@ def review_on(
 
 def no_readings_words(span: Span, first_s: float, last_s: float) -> str:
     def period(start_s: float, end_s: float) -> str:
-        start, end = (datetime.fromtimestamp(time_s) for time_s in (start_s, end_s))
-        return f"from {start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M}"
+        return f"from {local_minute(start_s)} to {local_minute(end_s)}"
 
     others = f", only {period(first_s, last_s)}" if first_s <= last_s else ""
     return f"there are no GPU readings {period(*span)}{others}; check --since and --until"

@@ -7,14 +7,13 @@ from thermoledger.control.figures import FleetFigures
 from thermoledger.control.incidents.decisions import Action, Decision, decision_on, incidents_of
 from thermoledger.control.incidents.incident import Incident
 from thermoledger.model.errors import ThermoledgerError, UnknownRecordError
-from thermoledger.model.events import Event
+from thermoledger.model.events import Event, check_note
 from thermoledger.store import documents, events
 from thermoledger.store.blocks import DAY_S
 from thermoledger.store.database import Database
 from thermoledger.store.documents import Document
 
 KIND = "incident"
-MAX_NOTE_CHARACTERS = 500
 MAX_SILENCE_DAYS = 3660
 _DONE = {"ack": "Acknowledged", "silence": "Silenced", "reopen": "Reopened"}
 
@@ -58,8 +57,7 @@ def decide(
         raise ThermoledgerError("a silence needs the time at which it ends, and nothing else does")
     if until_s is not None and not now_s < until_s <= now_s + MAX_SILENCE_DAYS * DAY_S:
         raise ThermoledgerError("a silence must end in the future, within ten years")
-    if len(note) > MAX_NOTE_CHARACTERS:
-        raise ThermoledgerError(f"a note may have {MAX_NOTE_CHARACTERS} characters at most")
+    check_note(note)
     decision = decision_on(incident, action, now_s, until_s, note)
     said = note and f"Note: {note}"
     reason = f"{_DONE[action]}: {incident.title}. {decision.worse or said}".strip()

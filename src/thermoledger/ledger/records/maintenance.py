@@ -1,7 +1,7 @@
 """The record of maintenance that was done."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Literal
 
@@ -20,14 +20,13 @@ from thermoledger.ledger.diagnosis.days import stored_observations
 from thermoledger.ledger.ledger import Ledger
 from thermoledger.model.devices import Device
 from thermoledger.model.errors import ThermoledgerError, UnknownRecordError
-from thermoledger.model.events import Event
+from thermoledger.model.events import Event, check_note
 from thermoledger.model.names import Names
 from thermoledger.store import documents, events
 from thermoledger.store.blocks import DAY_S
 from thermoledger.store.devices import KnownDevice
 from thermoledger.store.documents import Document
 
-MAX_NOTE_CHARACTERS = 500
 JOBS_LISTED = 20
 _KIND = "maintenance"
 _CLOCK_SKEW_S = 300.0
@@ -66,8 +65,7 @@ def record_job(ledger: Ledger, request: Request, now_s: float) -> Job:
         raise ThermoledgerError(
             "a job is recorded once it is done: its time cannot be in the future"
         )
-    if len(request.note) > MAX_NOTE_CHARACTERS:
-        raise ThermoledgerError(f"a note may have {MAX_NOTE_CHARACTERS} characters at most")
+    check_note(request.note)
     name: JobName = "swap" if request.job == "rma" else request.job
     known = [each for each in ledger.devices() if each.device.kind == "gpu"]
     gpus = _gpus_named(known, ledger.names(), request)
@@ -141,7 +139,7 @@ def jobs_by_device(jobs: Iterable[Job]) -> dict[str, list[Job]]:
     return found
 
 
-def with_gains(ledger: Ledger, jobs: list[Job], only_id: str | None = None) -> list[Done]:
+def with_gains(ledger: Ledger, jobs: Sequence[Job], only_id: str | None = None) -> list[Done]:
     """These jobs, newest first, with what each gained where that is known yet."""
     listed = []
     for job in reversed(jobs):

@@ -11,6 +11,7 @@ from thermoledger.logs.columns.names import Meaning
 from thermoledger.logs.options import LogOptions, NoTemperatureError, quoted
 from thermoledger.model import channels as ch
 from thermoledger.model.errors import ThermoledgerError
+from thermoledger.model.words import first_few
 
 MAX_COLUMNS = 4096
 MAX_LISTED = 12
@@ -153,8 +154,7 @@ def no_temperature(name: str, layout: Layout) -> NoTemperatureError:
 
 
 def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - MAX_LISTED} more" if len(names) > MAX_LISTED else ""
-    return ", ".join(map(quoted, names[:MAX_LISTED])) + more
+    return first_few([quoted(name) for name in names], MAX_LISTED)
 
 
 def _with_owner_of(found: Meaning | None, stated: Meaning) -> Meaning:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from thermoledger.model.events import Event
+from thermoledger.model.words import capitalised
 
 MAX_STEPS = 50
 
@@ -43,7 +44,7 @@ def action_of(event: Event, title: str) -> Action:
         event.host,
         event.device_ids,
         event.subject,
-        event.reason if is_address else event.reason[:1].upper() + event.reason[1:],
+        event.reason if is_address else capitalised(event.reason),
     )
 
 

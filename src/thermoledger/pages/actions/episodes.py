@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from thermoledger.control.guard.ladder import STILL_CRITICAL
 from thermoledger.control.guard.summary import FACTS_OPENING
 from thermoledger.model.events import Event
-from thermoledger.model.words import duration
+from thermoledger.model.words import capitalised, duration
 from thermoledger.pages.actions.action import Action, action_of, devices_of, steps_of
 from thermoledger.pages.actions.caps import (
     POWER_OFF,
@@ -146,8 +146,9 @@ def _action(episode: _Episode, governed: Sequence[Cap], now_s: float) -> Action:
         action.outcome = episode.ending.reason.partition(FACTS_OPENING)[0]
     elif episode.is_abandoned:
         action.outcome = "Its end was not reported."
-    action.cost = "; ".join(_costs(episode, action, governed, now_s)) or _no_cost(action)
-    action.cost = action.cost[0].upper() + action.cost[1:]
+    action.cost = capitalised(
+        "; ".join(_costs(episode, action, governed, now_s)) or _no_cost(action)
+    )
     return action
 
 

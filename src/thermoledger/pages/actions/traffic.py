@@ -3,13 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from thermoledger.model.events import Event
+from thermoledger.model.events import DRY_RUN_PREFIX, Event
 from thermoledger.model.words import duration
 from thermoledger.pages.actions.action import MAX_STEPS, Action, action_of
 
 TRAFFIC = "traffic"
 SHARE = "share"
-_DRY_RUN = "dry_run_"
 # What each state means for a backend. None ends the state before it.
 _ROUTER_CODES = {
     "guard_warning": "under a guard's limit",
@@ -76,7 +75,7 @@ def _restrictions(told: Sequence[Event], now_s: float) -> Iterator[tuple[str, Ac
             action = action_of(event, "Router" if is_router else "Gateway")
             action.end_s = following.time_s if following else None
             action.cost = f"{duration(max(0.0, (action.end_s or now_s) - event.time_s))} {state}"
-            if event.code.startswith(_DRY_RUN):
+            if event.code.startswith(DRY_RUN_PREFIX):
                 state, action.cost = f"{state}, in a dry run", "None: a dry run"
             yield state, action
 

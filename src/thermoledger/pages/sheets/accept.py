@@ -9,8 +9,8 @@ from thermoledger.measure.acceptance import WORST_FIRST, Acceptance, Criteria, V
 from thermoledger.measure.runs import Run
 from thermoledger.model import channels
 from thermoledger.model.series import Track
-from thermoledger.model.words import device_label, duration
-from thermoledger.pages.sheets.sheet import Line, Plot, Row, Sheet, Tone, gpus, number, span
+from thermoledger.model.words import counted, device_label, duration
+from thermoledger.pages.sheets.sheet import Line, Plot, Row, Sheet, Tone, gpu_axis, number, span
 
 _TONES: dict[Verdict, Tone] = {"fail": "bad", "inconclusive": "unsure", "pass": "plain"}
 _HEADERS = (
@@ -63,11 +63,15 @@ def accept_sheet(
 def _answer(verdict: Verdict, ranked: Sequence[Judged]) -> str:
     counts = Counter(found.verdict for _, found in ranked)
     if len(counts) == 1:
-        every = f"all {gpus(len(ranked))}" if ranked[1:] else device_label(ranked[0][0].device)
+        every = (
+            f"all {counted(len(ranked), 'GPU')}"
+            if ranked[1:]
+            else device_label(ranked[0][0].device)
+        )
         return f"{verdict.capitalize()}: {every}."
     words = {"fail": "failed", "inconclusive": "inconclusive", "pass": "passed"}
     parts = ", ".join(f"{counts[each]:,} {words[each]}" for each in WORST_FIRST if counts[each])
-    return f"{verdict.capitalize()}: of {gpus(len(ranked))}, {parts}."
+    return f"{verdict.capitalize()}: of {counted(len(ranked), 'GPU')}, {parts}."
 
 
 def _reasons(ranked: Sequence[Judged], verdict: Verdict) -> Iterator[str]:
@@ -145,9 +149,7 @@ def _overview(judged: Sequence[Judged]) -> Plot:
         for verdict, colour in zip(WORST_FIRST, ("die", "power_w", "memory"), strict=True)
     ]
     limits = [("limit", limit_c) for limit_c in {heat.limit_c for _, _, heat in heats}]
-    is_one_host = len({run.device.host for run, _ in judged}) == 1
-    names = [str(run.device.index or 0) for run, _ in judged] if is_one_host else []
-    x_label = "GPU" if is_one_host else "GPUs in order of host and index"
+    x_label, names = gpu_axis([run.device for run, _ in judged])
     return Plot("Where each would settle", x_label, "°C", lines, limits, x_names=names)
 
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from thermoledger.diagnosis.thermal.comparison import SMALLEST_CHANGE, Verdict
 from thermoledger.measure.pairing import Pair, Side
 from thermoledger.model.devices import Device
-from thermoledger.model.words import device_label
-from thermoledger.pages.sheets.sheet import Line, Plot, Row, Sheet, Tone, gpus, number, span
+from thermoledger.model.words import counted, device_label
+from thermoledger.pages.sheets.sheet import Line, Plot, Row, Sheet, Tone, gpu_axis, number, span
 
 _TONES: dict[Verdict, Tone] = {
     "worse": "bad",
@@ -42,7 +42,7 @@ def compare_sheet(
     ][:_MOST_NAMED]
     if unpaired:
         names = ", ".join(map(device_label, unpaired[:_MOST_NAMED]))
-        remarks.append(f"Left out as on one side only: {gpus(len(unpaired))} ({names}).")
+        remarks.append(f"Left out as on one side only: {counted(len(unpaired), 'GPU')} ({names}).")
     told = [*changed[:_MOST_NAMED], *unclear[:1]] or [max(ranked, key=_size)]
     return Sheet(
         title="Cooling before and after",
@@ -63,10 +63,10 @@ def _answer(ranked: Sequence[Pair]) -> str:
     counts = Counter(pair.change.verdict for pair in ranked)
     words = {verdict: "the same" if verdict == "same" else verdict for verdict in _TONES}
     if len(counts) == 1:
-        every = f" on all {gpus(len(ranked))}" if ranked[1:] else ""
+        every = f" on all {counted(len(ranked), 'GPU')}" if ranked[1:] else ""
         return f"The cooling is {words[ranked[0].change.verdict]}{every}."
     parts = ", ".join(f"{words[verdict]} on {count:,}" for verdict, count in counts.items())
-    return f"Of {gpus(len(ranked))}, the cooling is {parts}."
+    return f"Of {counted(len(ranked), 'GPU')}, the cooling is {parts}."
 
 
 def _label(pair: Pair) -> str:
@@ -104,14 +104,14 @@ def _overview(pairs: Sequence[Pair]) -> Plot:
         "ink",
         [_percent(change.resistance_change_range) for _, change in known],
     )
-    is_one_host = len({pair.after.device.host for pair in pairs}) == 1
+    x_label, names = gpu_axis([pair.after.device for pair in pairs])
     return Plot(
         "Change in thermal resistance",
-        "GPU" if is_one_host else "GPUs in order of host and index",
+        x_label,
         "%",
         [line],
         [("worse", 100 * SMALLEST_CHANGE), ("better", -100 * SMALLEST_CHANGE)],
-        x_names=[str(pair.after.device.index or 0) for pair in pairs] if is_one_host else [],
+        x_names=names,
     )
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from thermoledger.measure.headroom import Headroom, Worsening
 from thermoledger.model.devices import Device
-from thermoledger.model.words import device_label
-from thermoledger.pages.sheets.sheet import Line, Plot, Row, Sheet, gpus, number, span
+from thermoledger.model.words import counted, device_label
+from thermoledger.pages.sheets.sheet import Line, Plot, Row, Sheet, number, span
 
 _HEADERS = (
     *("GPU", "Left K", "Left today K", "Peak °C", "Limit °C", "Peak W"),
@@ -33,7 +33,7 @@ def headroom_sheet(
     if not known:
         answer = "No GPU's headroom is known."
     elif throttling:
-        answer = f"{what}, {len(throttling):,} of {gpus(len(known))} would throttle."
+        answer = f"{what}, {len(throttling):,} of {counted(len(known), 'GPU')} would throttle."
     else:
         answer = f"{what}, no GPU would throttle."
     details = []
@@ -85,13 +85,15 @@ def _extrapolation(known: Sequence[Headroom]) -> str:
 def _remarks(ranked: Sequence[Headroom], known: Sequence[Headroom]) -> Iterator[str]:
     if unknown := len(ranked) - len(known):
         yield (
-            f"The headroom of {gpus(unknown)} is unknown. It takes readings of power and "
+            f"The headroom of {counted(unknown, 'GPU')} is unknown. It takes readings of power and "
             "temperature over five minutes or more of a full or changing load."
         )
     if unfitted := sum(each.basis == "readings" for each in known):
-        yield f"No model could be fitted to {gpus(unfitted)}, so the readings stand in for it."
+        gpus = counted(unfitted, "GPU")
+        yield f"No model could be fitted to {gpus}, so the readings stand in for it."
     if ranked[_MOST_ROWS:]:
-        yield f"The table ends after {_MOST_ROWS} of {gpus(len(ranked))}; --json has them all."
+        gpus = counted(len(ranked), "GPU")
+        yield f"The table ends after {_MOST_ROWS} of {gpus}; --json has them all."
 
 
 def _cells(found: Headroom, device: Device) -> list[str]:

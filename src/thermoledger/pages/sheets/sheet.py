@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from thermoledger.model.devices import Device
+
 Tone = Literal["good", "bad", "unsure", "plain"]
 Style = Literal["line", "dashes", "dots", "marked line"]
 
@@ -62,5 +64,8 @@ def span(bounds: tuple[float, float] | None, form: str = ".0f") -> str:
     return "–" if bounds is None else f"{bounds[0]:{form}} to {bounds[1]:{form}}"
 
 
-def gpus(count: int) -> str:
-    return f"{count:,} GPU{'' if count == 1 else 's'}"
+def gpu_axis(devices: Sequence[Device]) -> tuple[str, list[str]]:
+    """The label of an axis with a place for each GPU, and their names if they share a host."""
+    if len({device.host for device in devices}) == 1:
+        return "GPU", [str(device.index or 0) for device in devices]
+    return "GPUs in order of host and index", []

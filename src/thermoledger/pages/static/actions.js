@@ -1,7 +1,7 @@
 // What guards, gates, cooldowns and routers did, why, and at what cost.
 
 import { get, paced } from "./api.js";
-import { choose, chosenOf, chosenPage, pager, segments, selectBox } from "./choices.js";
+import { choose, chosenOf, pageOf, pager, segments, selectBox } from "./choices.js";
 import { endCooldown, recordMaintenance, startCooldown } from "./dialogs.js";
 import { fill, h } from "./dom.js";
 import { DAY_S, HOUR_S } from "./format.js";
@@ -57,7 +57,7 @@ function isYoung(found) {
 }
 
 function cards(found, cut) {
-  const page = Math.min(chosenPage(), Math.max(0, Math.ceil(found.actions.length / PAGE_SIZE) - 1));
+  const [page, shown] = pageOf(found.actions, PAGE_SIZE);
   const ender = (action) =>
     action.kind === "cooldown" && action.end_s == null && action.id &&
     h("p", h("button", { onclick: () => endCooldown(action) }, "End cooldown…"));
@@ -65,7 +65,7 @@ function cards(found, cut) {
     h("section.card", { "aria-label": "Timeline" }, timeline(found),
       cut.map(([, name]) => h("p.readout", `${name}: only the newest are shown. Choose a shorter period, or open a device.`))),
     found.actions.length > 0 && h("section.card", { "aria-label": "Actions" },
-      actionList(found.actions.slice(page * PAGE_SIZE, (page + 1) * PAGE_SIZE), true, ender)),
+      actionList(shown, true, ender)),
     pager(page, PAGE_SIZE, found.actions.length),
   ];
 }

@@ -6,7 +6,7 @@ import { choose, chosen, chosenOf, chosenPage, deviceAddress, deviceLink, pager,
 import { cooldownButton } from "./dialogs.js";
 import { fill, h } from "./dom.js";
 import { aboveWords, peersFigures } from "./facts.js";
-import { celsius, count, duration, minutes, number, place, shortener, words } from "./format.js";
+import { celsius, count, duration, minutes, number, place, shortener, uncapitalised, words } from "./format.js";
 import { strip } from "./heat.js";
 import { latestPeriod, liveBands, usualSpan, wholeLife } from "./history.js";
 import { nodesCard } from "./nodes.js";
@@ -171,7 +171,7 @@ function deviceList(rows, peaks, state) {
 function deviceRow(row, name, peaks, state) {
   const cell = (kind, ...content) => h(`.${kind}`, { role: "cell" }, content);
   const done = doneWords(row, state.at_s);
-  const above = `${aboveWords(row).replace(/^./, (first) => first.toLowerCase())}${row.whole_history ? " in all" : ""}`;
+  const above = `${uncapitalised(aboveWords(row))}${row.whole_history ? " in all" : ""}`;
   return h(
     `.rank.is-${row.level}`,
     { role: "row", "data-silent": row.silent },

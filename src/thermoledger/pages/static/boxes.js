@@ -3,7 +3,7 @@
 import { get } from "./api.js";
 import { deviceAddress } from "./choices.js";
 import { fill, h } from "./dom.js";
-import { UNKNOWN, ago, celsius, level, moment, number, shortener } from "./format.js";
+import { DAY_S, UNKNOWN, ago, celsius, level, moment, number, shortener } from "./format.js";
 import { figure, mark, prose, sentence } from "./parts.js";
 import { lastRead } from "./story.js";
 
@@ -17,7 +17,7 @@ const ENGINE_STATES = {
   stopped: ["Stopped", "warm"],
   left_alone: ["Free to run"],
 };
-const RECENT_POWER_OFF_S = 7 * 86400;
+const RECENT_POWER_OFF_S = 7 * DAY_S;
 
 export function boxCards() {
   const element = h(".boxes");

@@ -22,6 +22,12 @@ export function chosenOf(name, options, fallback = options[0][0]) {
 
 export const chosenPage = (name = "page") => Math.min(LAST_PAGE, Math.max(0, Number.parseInt(chosen(name)) || 0));
 
+/** For a list that is paged here and not by the server. A page past the end is the last one. */
+export function pageOf(items, size) {
+  const page = Math.min(chosenPage(), Math.max(0, Math.ceil(items.length / size) - 1));
+  return [page, items.slice(page * size, (page + 1) * size)];
+}
+
 export function choose(changes) {
   const path = location.hash.split("?")[0] || "#/";
   const query = new URLSearchParams(location.hash.replace(/^[^?]*/, ""));

@@ -108,7 +108,7 @@ export function recordMaintenance({ device, gpus = device ? [device] : [], host,
   recordOn("Record maintenance", placesAmong(gpus, host), job, onRecorded);
 }
 
-export async function recordRepair({ title, kind, cause, hosts, device_ids: ids }) {
+async function recordRepair({ title, kind, cause, hosts, device_ids: ids }) {
   const places = hosts.length > 1
     ? [onHosts(hosts, `Every GPU in its ${count(hosts.length, "host")}`), ...hosts.map(onHost)]
     : placesAmong(await namesOf(ids), hosts[0]);

@@ -21,10 +21,9 @@ const WORDS = {
 const numberFormats = [];
 const timeFormats = {};
 
-export function words(code) {
-  const text = Object.hasOwn(WORDS, code) ? WORDS[code] : code.replaceAll("_", " ");
-  return text.charAt(0).toUpperCase() + text.slice(1);
-}
+export const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const uncapitalised = (text) => text.charAt(0).toLowerCase() + text.slice(1);
+export const words = (code) => capitalised(Object.hasOwn(WORDS, code) ? WORDS[code] : code.replaceAll("_", " "));
 
 export function number(value, decimals = 0, unit = "") {
   if (value == null) return UNKNOWN;

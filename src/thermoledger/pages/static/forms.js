@@ -9,7 +9,7 @@ const TOAST_MS = 8000;
 const MOST_OFFERED = 100;
 let toastTimer;
 
-export function toast(text) {
+function toast(text) {
   const element = document.getElementById("toast");
   fill(element, text);
   element.hidden = false;

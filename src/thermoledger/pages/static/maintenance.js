@@ -1,7 +1,7 @@
 // The jobs that are due, and what those that were done gained.
 
 import { get, paced } from "./api.js";
-import { choose, chosen, chosenPage, deviceLink, pager } from "./choices.js";
+import { choose, chosen, chosenPage, deviceLink, pageOf, pager } from "./choices.js";
 import { namesOf, recordMaintenance, voidMaintenance } from "./dialogs.js";
 import { fill, h } from "./dom.js";
 import { count, moment, number, words } from "./format.js";
@@ -27,9 +27,9 @@ export function maintenanceView() {
     const asked = { page: chosenPage("done"), job: chosen("job") };
     await pace(JSON.stringify([asked, chosenPage()]), state.gpu_count > 100 || due.length ? 15 : 0, async () => {
       [{ due }, done] = await Promise.all([get("v1/maintenance"), get("ui/jobs", asked)]);
-      page = Math.min(chosenPage(), Math.max(0, Math.ceil(due.length / PAGE_SIZE) - 1));
+      const [dueAt, onPage] = pageOf(due, PAGE_SIZE);
       const named = async (job) => ({ ...job, gpus: await namesOf(job.device_ids) });
-      dueShown = await Promise.all(due.slice(page * PAGE_SIZE, (page + 1) * PAGE_SIZE).map(named));
+      [page, dueShown] = [dueAt, await Promise.all(onPage.map(named))];
     });
     fill(
       body,
@@ -37,8 +37,8 @@ export function maintenanceView() {
         due.length ? dueTable(dueShown) : empty("No job is planned yet", "Jobs appear once a GPU has readings."),
         pager(page, PAGE_SIZE, due.length, "page", "Pages of jobs due")),
       card("Done", null,
-        done.count ? doneTable(done.jobs, asked.job) : empty("No job is recorded", "Record one when it is done, and the next days show what it gained."),
-        pager(done.page, done.size, done.count, "done", "Pages of jobs done")),
+        done.matched ? doneTable(done.jobs, asked.job) : empty("No job is recorded", "Record one when it is done, and the next days show what it gained."),
+        pager(done.page, done.size, done.matched, "done", "Pages of jobs done")),
     );
     if (asked.job && asked.job === chosen("job")) {
       body.querySelector(".recorded")?.scrollIntoView({ block: "center" });

@@ -1,7 +1,7 @@
 // Small pieces that the views and the reports share.
 
 import { h } from "./dom.js";
-import { words } from "./format.js";
+import { capitalised, words } from "./format.js";
 
 const LEVEL_WORDS = {
   critical: "Critical",
@@ -59,5 +59,5 @@ export function meter(share, kind = "") {
 
 export function sentence(text) {
   const trimmed = text.trim();
-  return trimmed.charAt(0).toUpperCase() + trimmed.slice(1) + (/[.?]$/.test(trimmed) ? "" : ".");
+  return capitalised(trimmed) + (/[.?]$/.test(trimmed) ? "" : ".");
 }

@@ -30,7 +30,7 @@ export function colour(name) {
   return colours[name];
 }
 
-export const font = (scale = 1) => `${11 * scale}px ${getComputedStyle(document.body).fontFamily}`;
+const font = (scale = 1) => `${11 * scale}px ${getComputedStyle(document.body).fontFamily}`;
 
 export function repaint() {
   colours = {};
@@ -61,7 +61,7 @@ export function axis(options) {
 export function timeAxisOptions(dated = true) {
   const values = (_, ticks, __, ___, stepS) => ticks.map((s) => (dated ? tick(s, stepS) : elapsed(s)));
   const steps = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200];
-  const incrs = dated ? {} : { incrs: [...steps, ...[1, 2, 7, 30, 365, 3650].map((d) => d * 86400)] };
+  const incrs = dated ? {} : { incrs: [...steps, ...[1, 2, 7, 30, 365, 3650].map((d) => d * DAY_S)] };
   return { values, size: 26, space: 80, grid: { show: false }, ...incrs };
 }
 

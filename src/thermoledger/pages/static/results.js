@@ -49,7 +49,7 @@ export function resultsView() {
       "`thermoledger tune` finds the coolest cap that costs little speed, and `thermoledger accept` judges a node’s cooling.",
       "Give either one this ledger’s `--state-dir` or `--store`, and its result appears here.",
     );
-    fill(body, found.count ? resultTable(found.results) : none, pager(found.page, found.size, found.count));
+    fill(body, found.matched ? resultTable(found.results) : none, pager(found.page, found.size, found.matched));
   }
   return { title: "Tests", element: h("div", heading, body), refresh };
 }

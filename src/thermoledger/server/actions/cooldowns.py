@@ -13,7 +13,7 @@ from thermoledger.control.cooldown.settings import MAX_DURATION_S, MAX_SHARE, Co
 from thermoledger.control.placement.heat import number
 from thermoledger.ledger.records.cooldowns import KIND, change_cooldowns, load_cooldowns
 from thermoledger.model.errors import ThermoledgerError
-from thermoledger.model.events import Event
+from thermoledger.model.events import MAX_NOTE_CHARACTERS, Event
 from thermoledger.server.context import Context
 from thermoledger.server.metric_text import device_labels, family
 from thermoledger.server.responses import decoded, documented_body, json_response
@@ -28,7 +28,7 @@ class Start(msgspec.Struct, forbid_unknown_fields=True):
     device: DeviceName  # its id, or a short name such as HOST/gpu3
     duration_s: Annotated[float, msgspec.Meta(ge=1, le=MAX_DURATION_S)] | None = None
     share: Annotated[float, msgspec.Meta(ge=0, le=MAX_SHARE)] | None = None
-    note: Annotated[str, msgspec.Meta(max_length=500)] = ""
+    note: Annotated[str, msgspec.Meta(max_length=MAX_NOTE_CHARACTERS)] = ""
     force: bool = False
 
 

@@ -10,7 +10,7 @@ from thermoledger.actuators.gateways.base import Client
 from thermoledger.actuators.gateways.registry import open_gateway, settings_to_undo
 from thermoledger.control.cluster.balancer_weights import BackendHeat
 from thermoledger.control.cluster.gateway_settings import GatewaySettings, SmgSettings
-from thermoledger.control.cluster.marks import Concern, mark_event
+from thermoledger.control.cluster.marks import NO_CAUSE, Concern, mark_event
 from thermoledger.control.cluster.workers import (
     Action,
     Hold,
@@ -24,11 +24,11 @@ from thermoledger.control.cluster.workers import (
 from thermoledger.ledger.records import cluster_log
 from thermoledger.ledger.records.gateway_holds import load_holds, remove_hold, store_hold
 from thermoledger.model.errors import ThermoledgerError
+from thermoledger.server.actions.marking import MAX_FAILURES_PER_ROUND
 from thermoledger.sources.remote import Remote
 from thermoledger.sources.settings import SourcesSettings
 from thermoledger.store.database import Database
 
-MAX_FAILURES_PER_ROUND = 5
 STUCK_S = 30.0
 _UNDO_POLL_S = 0.25
 _NO_HEAT = BackendHeat(reason="")
@@ -211,5 +211,5 @@ def _why_lift(url: str, plan: Plan, steered: Collection[str], excuses: Mapping[s
     if url in plan.withheld:
         return "The floor leaves no room for it."
     if url in steered:
-        return "The ledger shows no cause for it any more."
+        return NO_CAUSE
     return excuses.get(url, "It is no longer among the gateway's workers in the settings.")

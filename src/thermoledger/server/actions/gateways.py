@@ -12,6 +12,7 @@ from thermoledger.control.cluster.gateway_settings import (
     GatewaysSettings,
     SmgSettings,
 )
+from thermoledger.control.cluster.marks import PAUSED
 from thermoledger.control.cluster.settings import KubernetesSettings, Service
 from thermoledger.ledger.records import cluster_log
 from thermoledger.ledger.records.gateway_holds import load_holds
@@ -87,7 +88,7 @@ class Steering:
         paused, reconciler = cluster_log.paused(self._context.ledger.database), self._reconciler
         excused = heats if cluster_log.EVERYWHERE in paused else paused
         try:
-            reconciler.reconcile(heats, dict.fromkeys(excused, "An operator has paused marking."))
+            reconciler.reconcile(heats, dict.fromkeys(excused, PAUSED))
         finally:
             state = "would_mark" if self.settings.dry_run else "marked"
             self.counts = {state: len(reconciler.holds), "held_back": len(reconciler.withheld)}

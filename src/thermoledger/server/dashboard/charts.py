@@ -8,6 +8,7 @@ from fastapi import FastAPI, HTTPException, Query, Response
 
 from thermoledger.history.figures import period_figures
 from thermoledger.ledger.ledger import UnknownDeviceError
+from thermoledger.ledger.settings import MAX_DAYS
 from thermoledger.model.sensors import main_sensor
 from thermoledger.pages import overlays
 from thermoledger.pages.envelope import Envelope
@@ -15,7 +16,6 @@ from thermoledger.pages.stored import fill
 from thermoledger.server.context import Context
 from thermoledger.server.names import DeviceName, named_figures
 from thermoledger.server.responses import json_response
-from thermoledger.server.routes.devices import MAX_DAYS
 from thermoledger.store.blocks import DAY_S, HOUR_S
 
 MAX_COLUMNS = 2500

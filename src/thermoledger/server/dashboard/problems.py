@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from thermoledger.control.fleet_triage import FleetTriage
-from thermoledger.model.words import natural
+from thermoledger.model.words import first_few, natural
 from thermoledger.server.context import Context
 
 MAX_SOURCES = 5
@@ -51,5 +51,4 @@ def _not_reporting(hosts: Iterable[str]) -> str:
     names = sorted(hosts, key=natural)
     if not names:
         return ""
-    more = f" and {len(names) - MAX_HOSTS:,} more" if len(names) > MAX_HOSTS else ""
-    return f"{', '.join(names[:MAX_HOSTS])}{more} {'are' if names[1:] else 'is'} not reporting"
+    return f"{first_few(names, MAX_HOSTS)} {'are' if names[1:] else 'is'} not reporting"

@@ -11,6 +11,7 @@ from thermoledger.model.text import printable
 from thermoledger.pages.sheets.kept import kept_results, kept_sheet, remove_result
 from thermoledger.pages.sheets.page import content
 from thermoledger.server.context import Context
+from thermoledger.server.dashboard.paging import Page, paged
 from thermoledger.server.responses import json_response
 
 PAGE_SIZE = 25
@@ -21,16 +22,15 @@ def install(app: FastAPI, context: Context) -> None:
 
     @app.get("/api/ui/results", include_in_schema=False)
     def listing(
-        page: Annotated[int, Query(ge=0)] = 0,
+        page: Page = 0,
         device_id: Annotated[str | None, Query(alias="id")] = None,
     ) -> Response:
         found = [r for r in kept_results(database) if not device_id or device_id in r.device_ids]
-        page = min(page, max(0, len(found) - 1) // PAGE_SIZE)
+        shown, paging = paged(found, page, PAGE_SIZE)
         rows = [
             msgspec.structs.asdict(each) | {"device_ids": (), "gpu_count": len(each.device_ids)}
-            for each in found[page * PAGE_SIZE :][:PAGE_SIZE]
+            for each in shown
         ]
-        paging = {"count": len(found), "page": page, "size": PAGE_SIZE}
         return json_response({"results": rows} | paging)
 
     @app.get("/api/ui/result", include_in_schema=False)

@@ -1,8 +1,7 @@
 """The dashboard's files, and the routes behind its lists. These routes are not a public API."""
 
 import time
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from fastapi import APIRouter, FastAPI, Query, Response
@@ -21,6 +20,7 @@ from thermoledger.pages.done import latest_actions
 from thermoledger.pages.search import found_by
 from thermoledger.server.context import Context
 from thermoledger.server.dashboard import boxes, charts, files, records
+from thermoledger.server.dashboard.paging import Page, paged
 from thermoledger.server.dashboard.problems import problems
 from thermoledger.server.names import DeviceName, named_figures
 from thermoledger.server.responses import json_response
@@ -30,11 +30,9 @@ GROUPS_PER_PAGE = 12
 NODES_PER_PAGE = 4
 
 Search = Annotated[str, Query(max_length=200)]
-Page = Annotated[int, Query(ge=0)]
 Show = Literal[
     "all", "critical", "attention", "unknown", "warm", "ok", "cooling", "hosts", "retired"
 ]
-Item = TypeVar("Item")
 
 
 def install(app: FastAPI, context: Context) -> None:
@@ -83,7 +81,7 @@ def install(app: FastAPI, context: Context) -> None:
         rows = rows[shows[show][rows]]
         if rack:
             rows = rows[np.isin(rows, [row for shelf in racks.get(rack, ()) for row in shelf.rows])]
-        shown, paging = _paged(found_by(q, fleet, rows).tolist(), page, size)
+        shown, paging = paged(found_by(q, fleet, rows).tolist(), page, size)
         devices = [context.fleet.figures(fleet.columns.devices[row].id, now_s) for row in shown]
         counted = shows | {
             "gpus": fleet.listed & fleet.described.is_gpu,
@@ -108,7 +106,7 @@ def install(app: FastAPI, context: Context) -> None:
         for each in incidents or ():
             is_on_node = each.scope in ("gpu", "host") and each.hosts
             nodes.setdefault(each.hosts[0] if is_on_node else each.place, []).append(each)
-        shown, paging = _paged(list(nodes.items()), page, NODES_PER_PAGE)
+        shown, paging = paged(list(nodes.items()), page, NODES_PER_PAGE)
         return json_response(
             {
                 "assessed": incidents is not None,
@@ -126,7 +124,7 @@ def install(app: FastAPI, context: Context) -> None:
         group_of = {row: n for n, g in enumerate(groups) for s in g.shelves for row in s.rows}
         in_service = np.array(list(group_of), np.intp)
         found = found_by(q, fleet, in_service[fleet.listed[in_service]]).tolist()
-        shown, paging = _paged(list({group_of[row]: 0 for row in found}), page, GROUPS_PER_PAGE)
+        shown, paging = paged(list({group_of[row]: 0 for row in found}), page, GROUPS_PER_PAGE)
         return json_response(
             {
                 "groups": [_group_json(groups[n], fleet, set(found)) for n in shown],
@@ -156,12 +154,6 @@ def install(app: FastAPI, context: Context) -> None:
         )
 
     app.include_router(routes)
-
-
-def _paged(items: Sequence[Item], page: int, size: int) -> tuple[Sequence[Item], dict[str, int]]:
-    """A page past the end is the last one."""
-    page = min(page, max(0, len(items) - 1) // size)
-    return items[page * size :][:size], {"matched": len(items), "page": page, "size": size}
 
 
 def _shows(fleet: FleetTriage, cooling: dict[str, Any]) -> dict[str, Array]:

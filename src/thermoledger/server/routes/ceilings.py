@@ -13,12 +13,12 @@ from thermoledger.control.ceilings.settings import CeilingSettings
 from thermoledger.control.placement.heat import HeatColumns
 from thermoledger.model.series import Floats
 from thermoledger.server.context import Context
+from thermoledger.server.names import MAX_IDS
 from thermoledger.server.responses import documented_answer, json_response
 from thermoledger.server.state.placement_board import PlacementBoard
 
 # Every guard of a fleet asks, so one plan serves them for this long.
 PLAN_KEPT_S = 0.5
-MAX_IDS = 10_000
 
 
 class CeilingBoard:

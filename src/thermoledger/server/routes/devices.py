@@ -7,11 +7,10 @@ from fastapi import FastAPI, Query, Response
 
 from thermoledger.control.figures_json import days_json, device_json, devices_json
 from thermoledger.ledger.queries.status import device_days
+from thermoledger.ledger.settings import MAX_DAYS
 from thermoledger.server.context import Context
 from thermoledger.server.names import DeviceName, named_figures
 from thermoledger.server.responses import json_response
-
-MAX_DAYS = 3660
 
 
 def install(app: FastAPI, context: Context) -> None:

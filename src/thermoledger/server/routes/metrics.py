@@ -10,17 +10,15 @@ from fastapi.responses import StreamingResponse
 from thermoledger.live.figures import PeriodColumns
 from thermoledger.model import channels
 from thermoledger.model.series import Floats
+from thermoledger.net.metric_format import CONTENT_TYPE, escaped
 from thermoledger.server.context import Context
 from thermoledger.server.metric_text import (
     Samples,
     device_labels,
-    escaped,
     family,
     gauge,
     label_text,
 )
-
-CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 # A metric's name, the figure behind it, and its help.
 _DEVICE_GAUGES = (

@@ -10,13 +10,13 @@ from thermoledger.control.placement.heat import Ranking
 from thermoledger.control.placement.settings import PlacementSettings, Priority
 from thermoledger.server.actions import cooldowns, gateways, haproxy_agent
 from thermoledger.server.context import Context
+from thermoledger.server.names import MAX_IDS
 from thermoledger.server.responses import documented_answer, json_response
 from thermoledger.server.routes import ceilings
 from thermoledger.server.state.backend_board import BackendBoard
 from thermoledger.server.state.placement_board import PlacementBoard
 
 FOLLOW_PERIOD_S = 1.0
-MAX_IDS = 10_000
 _HINTS = 3  # finding the nearest names is slow
 
 

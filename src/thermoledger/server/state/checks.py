@@ -7,6 +7,7 @@ from fastapi import FastAPI
 from thermoledger.ledger.correction.doubts import future_readings
 from thermoledger.ledger.correction.repairing import damage_met
 from thermoledger.model.errors import ThermoledgerError
+from thermoledger.model.words import first_few
 from thermoledger.server.context import Context
 from thermoledger.store.damage import ADVICE
 
@@ -29,8 +30,8 @@ def install(_: FastAPI, context: Context) -> None:
 
     def check_records() -> None:
         if damaged := damage_met(ledger.database):
-            more = f" and {len(damaged) - 1} more" if damaged[1:] else ""
-            raise ThermoledgerError(f"cannot read {damaged[0]}{more}. {ADVICE}")
+            named = first_few([str(record) for record in damaged], 1)
+            raise ThermoledgerError(f"cannot read {named}. {ADVICE}")
 
     context.jobs.every(_PERIOD_S, "clock check", check_clock)
     context.jobs.every(_PERIOD_S, "source check", check_sources)

@@ -7,14 +7,13 @@ import pynvml
 
 from thermoledger.model.devices import Device
 from thermoledger.model.readings import Reading
-from thermoledger.sources.base import Fault, SourceError
+from thermoledger.sources.base import RESET_ADVICE, Fault, SourceError
 from thermoledger.sources.nvidia.nvml_gpu import NvmlGpu
 from thermoledger.sources.settings import SourcesSettings
 
 DETECTION_WAIT_S = 2.0
 RESCAN_S = 30.0
 
-_RESET = "Look for Xid errors in the kernel log, then reset the GPU or reboot"
 _FAULTS: dict[int, tuple[Fault, str, str]] = {
     pynvml.NVML_ERROR_NO_PERMISSION: (
         "forbidden",
@@ -41,9 +40,9 @@ _FAULTS: dict[int, tuple[Fault, str, str]] = {
         "the driver and its library differ in version",
         "Reboot to finish the driver update",
     ),
-    pynvml.NVML_ERROR_GPU_IS_LOST: ("lost", "it has fallen off the bus", _RESET),
-    pynvml.NVML_ERROR_RESET_REQUIRED: ("lost", "it needs a reset", _RESET),
-    pynvml.NVML_ERROR_TIMEOUT: ("hung", "the driver timed out", _RESET),
+    pynvml.NVML_ERROR_GPU_IS_LOST: ("lost", "it has fallen off the bus", RESET_ADVICE),
+    pynvml.NVML_ERROR_RESET_REQUIRED: ("lost", "it needs a reset", RESET_ADVICE),
+    pynvml.NVML_ERROR_TIMEOUT: ("hung", "the driver timed out", RESET_ADVICE),
 }
 
 

@@ -8,7 +8,7 @@ import subprocess
 from thermoledger.model import channels
 from thermoledger.model.devices import Limits, gpu_device
 from thermoledger.model.readings import Reading
-from thermoledger.sources.base import Fault, SourceError
+from thermoledger.sources.base import RESET_ADVICE, Fault, SourceError
 from thermoledger.sources.polling.roster import Roster
 from thermoledger.sources.settings import SourcesSettings
 from thermoledger.sources.validation import throttle_flags, valid_values
@@ -35,7 +35,7 @@ _FAULTS: dict[int, tuple[Fault, str]] = {
     6: ("absent", "Check that the GPU is seated and passed through to this machine"),
     9: ("absent", "Load the driver with `sudo modprobe nvidia`"),
     12: ("absent", "Install the driver's libraries"),
-    15: ("lost", "Look for Xid errors in the kernel log, then reset the GPU or reboot"),
+    15: ("lost", RESET_ADVICE),
 }
 _OTHER_FAULT: tuple[Fault, str] = ("failed", "Run nvidia-smi by hand to see more")
 _UNKNOWN_FIELD = re.compile(r'Field "([^"]+)" is not a valid field')
