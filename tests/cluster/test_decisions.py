@@ -4,11 +4,12 @@ from hypothesis import strategies as st
 
 from tests.cluster.rig import gpu
 from thermoledger.control.cluster.alerts import Notices, alerts_of
-from thermoledger.control.cluster.balancer_weights import BackendHeat, lowered_weights
+from thermoledger.control.cluster.balancer_weights import lowered_weights
 from thermoledger.control.cluster.marks import OVERRULED_S, Node, Planner, gpus_by_node
 from thermoledger.control.incidents.decisions import incidents_of
 from thermoledger.control.triage import is_alarming
 from thermoledger.diagnosis.kinds import KINDS
+from thermoledger.model.backend_heat import BackendHeat
 
 NOBODY = frozenset()
 

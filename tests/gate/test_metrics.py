@@ -117,10 +117,11 @@ def test_a_ledger_that_hangs_delays_nothing(shown, monkeypatch):
 @pytest.mark.parametrize("answer", [float("nan"), 7, -1, "1", None])
 def test_an_answer_that_is_no_cost_is_neutral_and_logged_once(answer, caplog):
     heat_cost = cost.HeatCost()
-    with fake_guard(cost=answer, device_ids=[A]) as server:
-        server.path = "/cost?id=x"
+    rest = {"reason": "", "weight": 1, "share": 1, "at_limit": False, "device_ids": [A]}
+    with fake_guard(cost=answer, **rest) as server:
+        server.path = "/api/v1/placement/cost?id=x"
         for _ in range(2):
-            heat_cost.refresh(f"{server.url}/cost", ["x"])
+            heat_cost.refresh(server.url, ["x"])
     assert heat_cost.current() == cost.NEUTRAL
     assert caplog.text.count("the answer is not a cost") == 1
 

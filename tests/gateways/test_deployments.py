@@ -17,7 +17,14 @@ from thermoledger.gateways import ledger_feed
 from thermoledger.gateways.deployments import DeploymentFilter
 from thermoledger.model.errors import ThermoledgerError
 
-COOL = {"reason": "why", "weight": 1, "share": 1, "at_limit": False, "device_ids": ["GPU-1"]}
+COOL = {
+    "reason": "why",
+    "weight": 1,
+    "share": 1,
+    "at_limit": False,
+    "device_ids": ["GPU-1"],
+    "cost": 0,
+}
 DRAINED = COOL | {"share": 0}
 
 

@@ -7,13 +7,13 @@ from urllib.parse import unquote
 
 import pytest
 
-from thermoledger.control.cluster.balancer_weights import BackendHeat
 from thermoledger.control.cluster.gateway_settings import SmgSettings
 from thermoledger.control.cluster.marks import OVERRULED_S
 from thermoledger.control.cluster.workers import GIVE_UP_S, SETTLE_S, Planner, Worker
 from thermoledger.ledger.ledger import open_ledger
 from thermoledger.ledger.records import cluster_log
 from thermoledger.ledger.records.gateway_holds import load_holds
+from thermoledger.model.backend_heat import BackendHeat
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.net.http import HttpError
 from thermoledger.server.actions import gateway_reconciler

@@ -6,18 +6,16 @@ import threading
 import time
 import weakref
 from typing import NamedTuple
-from urllib.parse import urlencode
 
-from thermoledger.control.cluster.balancer_weights import COST_PATH
+from thermoledger.gate.background import repeat_while_alive
 from thermoledger.gate.own_gpus import own_gpu_names
 from thermoledger.gate.settings import PREFIX, ledger_url
 from thermoledger.net import http
-from thermoledger.net.listen import any_token
+from thermoledger.net.heat_cost import ask_heat
 
 REFRESH_S = 2.0
 TIMEOUT_S = 2.0
 FRESH_FOR_S = 10.0
-MAX_ANSWER_BYTES = 1 << 16
 
 log = logging.getLogger("thermoledger.gate")
 
@@ -36,7 +34,7 @@ class HeatCost:
         self._latest = (NEUTRAL, -math.inf)
         self._problem = ""
         if url := ledger_url():
-            arguments = (weakref.ref(self), url + COST_PATH)
+            arguments = (weakref.ref(self), url)
             threading.Thread(target=_follow, args=arguments, name="heat cost", daemon=True).start()
 
     def current(self) -> Cost:
@@ -45,10 +43,11 @@ class HeatCost:
 
     def refresh(self, url: str, names: list[str]) -> None:
         try:
-            cost = _ask(url, names) if names else NEUTRAL
+            heat = ask_heat(url, names, TIMEOUT_S) if names else None
         except http.HttpError as error:
             self._report(f"the ledger gives none: {error.cause}")
             return
+        cost = Cost(heat.cost, len(heat.device_ids)) if heat else NEUTRAL
         self._latest = (cost, time.monotonic() + FRESH_FOR_S)
         tried = ", ".join(names) or "none was found"
         unknown = f"the ledger knows none of this engine's GPUs ({tried}); set {PREFIX}GPUS"
@@ -60,22 +59,6 @@ class HeatCost:
         self._problem = problem
 
 
-def _ask(url: str, names: list[str]) -> Cost:
-    answer = http.get_json(
-        f"{url}?{urlencode({'id': names}, doseq=True)}",
-        access=http.Access(token=any_token()),
-        timeout_s=TIMEOUT_S,
-        max_bytes=MAX_ANSWER_BYTES,
-    )
-    match answer:
-        case {"cost": int(cost) | float(cost), "device_ids": list(ids)} if 0 <= cost <= 1:
-            return Cost(float(cost), len(ids))
-    raise http.HttpError("malformed", url, "the answer is not a cost")
-
-
 def _follow(reference: weakref.ref[HeatCost], url: str) -> None:
     names = own_gpu_names()  # Not on the engine's thread: NVML can hang.
-    while cost := reference():
-        cost.refresh(url, names)
-        del cost
-        time.sleep(REFRESH_S)
+    repeat_while_alive(reference, lambda cost: cost.refresh(url, names), REFRESH_S)

@@ -4,6 +4,7 @@ import threading
 import time
 import weakref
 
+from thermoledger.gate.background import repeat_while_alive
 from thermoledger.gate.errors import HeatConfigError, PartlyRead
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.net import http
@@ -38,7 +39,8 @@ class GuardReader:
     def __call__(self) -> float:
         # Engines fork their workers, and a thread does not survive a fork.
         if not (self._thread and self._thread.is_alive()):
-            self._thread = threading.Thread(target=_follow, args=(weakref.ref(self),), daemon=True)
+            arguments = (weakref.ref(self), GuardReader.refresh, REFRESH_S)
+            self._thread = threading.Thread(target=repeat_while_alive, args=arguments, daemon=True)
             self._thread.start()
         hottest_c, blind, fresh_until_s = self._latest
         if time.monotonic() > fresh_until_s:
@@ -79,11 +81,3 @@ def _mistake(error: http.HttpError, access: http.Access) -> str:
         return f"it is not a guard: it {error.cause}"
     # A port forwarder with nothing behind it yet ends the handshake with an EOF.
     return error.cause if error.kind == "tls" and "EOF" not in error.cause else ""
-
-
-def _follow(reference: weakref.ref[GuardReader]) -> None:
-    """Refreshes the reader until its gate is garbage-collected."""
-    while reader := reference():
-        reader.refresh()
-        del reader
-        time.sleep(REFRESH_S)

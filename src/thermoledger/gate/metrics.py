@@ -11,10 +11,10 @@ import os
 import shutil
 import tempfile
 import threading
-import time
 import weakref
 from typing import NamedTuple
 
+from thermoledger.gate.background import repeat_while_alive
 from thermoledger.gate.cost import NEUTRAL, HeatCost
 from thermoledger.gate.heat_gate import HeatGate
 from thermoledger.gate.settings import PREFIX, variable
@@ -73,8 +73,10 @@ def publish(gate: HeatGate, engine: int = 0) -> None:
     except Exception as error:
         _note_failure(error)
         return
-    arguments = (weakref.ref(gate), cost, files)
-    threading.Thread(target=_follow, args=arguments, name="heat metrics", daemon=True).start()
+    arguments = (weakref.ref(gate), lambda own: files.write(_values(own, cost)), WRITE_EVERY_S)
+    threading.Thread(
+        target=repeat_while_alive, args=arguments, name="heat metrics", daemon=True
+    ).start()
 
 
 def _folder() -> str:
@@ -131,10 +133,3 @@ class _Files:
             key = mmap_key(name.removesuffix("_total"), name, [], [], HELP[field])
             file = self._counters if name.endswith("_total") else self._gauges
             file.write_value(key, value, 0.0)  # type: ignore[no-untyped-call]
-
-
-def _follow(reference: weakref.ref[HeatGate], cost: HeatCost, files: _Files) -> None:
-    while gate := reference():
-        files.write(_values(gate, cost))
-        del gate
-        time.sleep(WRITE_EVERY_S)

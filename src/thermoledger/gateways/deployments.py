@@ -9,12 +9,12 @@ from typing import Any
 from thermoledger.control.cluster.balancer_weights import (
     FULL_PERCENT,
     LEAST_PERCENT,
-    BackendHeat,
     Weight,
     lowered_weights,
     weight_events,
 )
 from thermoledger.gateways.ledger_feed import LedgerFeed
+from thermoledger.model.backend_heat import BackendHeat
 from thermoledger.net.reporter import Reporter
 from thermoledger.net.urls import redact
 

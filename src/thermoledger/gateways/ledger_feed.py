@@ -4,13 +4,10 @@ import logging
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any
-from urllib.parse import urlencode
 
-from thermoledger.control.cluster.balancer_weights import COST_PATH, BackendHeat
+from thermoledger.model.backend_heat import BackendHeat
 from thermoledger.model.errors import ThermoledgerError
-from thermoledger.net import http
-from thermoledger.net.listen import any_token
+from thermoledger.net.heat_cost import ask_heat
 from thermoledger.net.urls import checked_url
 
 log = logging.getLogger(__name__)
@@ -24,10 +21,7 @@ UNKNOWN = BackendHeat(reason="its heat is unknown")
 class LedgerFeed:
     def __init__(self, ledger_url: str, backends: Mapping[str, Sequence[str]]) -> None:
         checked_url(ledger_url)
-        self._urls = {
-            backend: f"{ledger_url.rstrip('/')}{COST_PATH}?{urlencode({'id': names}, doseq=True)}"
-            for backend, names in backends.items()
-        }
+        self._ledger_url, self._backends = ledger_url, backends
         self._heard: dict[str, tuple[float, BackendHeat]] = {}
         self._closed = threading.Event()
         self._lock = threading.Lock()
@@ -51,8 +45,8 @@ class LedgerFeed:
     def _poll(self) -> None:
         while not self._closed.is_set():
             try:
-                for backend, url in self._urls.items():
-                    self._ask(backend, url)
+                for backend, names in self._backends.items():
+                    self._ask(backend, names)
             except ThermoledgerError as error:
                 if not self._is_failing:
                     log.warning("Routing goes on without thermoledger: %s", error)
@@ -61,26 +55,9 @@ class LedgerFeed:
                 self._is_failing = False
             self._closed.wait(POLL_S)
 
-    def _ask(self, backend: str, url: str) -> None:
-        answer = http.get_json(url, access=http.Access(token=any_token()), timeout_s=TIMEOUT_S)
-        try:
-            heat = _heat(answer)
-        except (KeyError, TypeError, ValueError, OverflowError):
-            raise http.HttpError("malformed", url, "the answer is not a ledger's") from None
+    def _ask(self, backend: str, names: Sequence[str]) -> None:
+        heat = ask_heat(self._ledger_url, names, TIMEOUT_S)
         _, before = self._heard.get(backend, (0.0, None))
         if not heat.device_ids and (before is None or before.device_ids):
             log.warning("thermoledger knows no GPU of %s", backend)
         self._heard[backend] = time.monotonic() + STALE_AFTER_S, heat
-
-
-def _heat(answer: dict[str, Any]) -> BackendHeat:
-    heat = BackendHeat(
-        reason=str(answer["reason"]),
-        weight=float(answer["weight"]),
-        share=float(answer["share"]),
-        at_limit=bool(answer["at_limit"]),
-        device_ids=tuple(map(str, answer["device_ids"])),
-    )
-    if not (0 <= heat.weight <= 1 and 0 <= heat.share <= 1):
-        raise ValueError
-    return heat

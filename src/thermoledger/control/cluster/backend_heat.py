@@ -4,9 +4,9 @@ from collections.abc import Sequence, Set
 
 import numpy as np
 
-from thermoledger.control.cluster.balancer_weights import BackendHeat
 from thermoledger.control.placement.heat import filled
 from thermoledger.control.placement.ranking import CAREFREE_C, Assessment
+from thermoledger.model.backend_heat import BackendHeat
 from thermoledger.model.words import slot_name
 
 # A gateway's weights do not fade as its pool fills, so they spare a GPU that is merely warmer

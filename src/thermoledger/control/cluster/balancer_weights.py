@@ -5,13 +5,12 @@ It needs only the standard library, because LiteLLM's callback runs it in LiteLL
 
 import statistics
 from collections.abc import Mapping, Set
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from thermoledger.control.cluster.cap import cap
+from thermoledger.model.backend_heat import BackendHeat
 from thermoledger.model.events import Event, code_and_reason
 
-COST_PATH = "/api/v1/placement/cost"
 FULL_PERCENT = 100
 # Never 0: a balancer keeps the last weight that it heard, and must not be left with no backend.
 LEAST_PERCENT = 1
@@ -20,18 +19,6 @@ LOWER_AT_PERCENT = 85
 RESTORE_AT_PERCENT = 95
 # Where a backend can only be in or out, a cooldown that allows more than this leaves it in.
 RESTING_SHARE = 0.5
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class BackendHeat:
-    """The answer of `GET /api/v1/placement/cost`. A backend is as hot as its worst GPU."""
-
-    cost: float = 0.0  # 0 is cool or unknown; 1 is drained, critical or at its limit
-    reason: str
-    weight: float = 1.0  # the traffic that its heat and history allow, where a cool GPU has 1
-    share: float = 1.0  # of its load that a cooldown allows; 0 under a critical guard
-    at_limit: bool = False  # at or past a thermal limit, or throttling
-    device_ids: tuple[str, ...] = ()
 
 
 class Weight(NamedTuple):

@@ -10,9 +10,10 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from thermoledger.control.cluster.balancer_weights import BackendHeat, Weight, lowered_weights
+from thermoledger.control.cluster.balancer_weights import Weight, lowered_weights
 from thermoledger.control.cluster.cap import cap
 from thermoledger.control.cluster.marks import OVERRULED_S
+from thermoledger.model.backend_heat import BackendHeat
 
 WARM, HOT, REMOVED = "warm", "hot", "removed"
 # A gateway may accept a call and act on it later, so a call is repeated only after this long.

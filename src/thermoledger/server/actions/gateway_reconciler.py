@@ -8,7 +8,6 @@ from msgspec import structs
 
 from thermoledger.actuators.gateways.base import Client
 from thermoledger.actuators.gateways.registry import open_gateway, settings_to_undo
-from thermoledger.control.cluster.balancer_weights import BackendHeat
 from thermoledger.control.cluster.gateway_settings import GatewaySettings, SmgSettings
 from thermoledger.control.cluster.marks import NO_CAUSE, Concern, mark_event
 from thermoledger.control.cluster.workers import (
@@ -23,6 +22,7 @@ from thermoledger.control.cluster.workers import (
 )
 from thermoledger.ledger.records import cluster_log
 from thermoledger.ledger.records.gateway_holds import load_holds, remove_hold, store_hold
+from thermoledger.model.backend_heat import BackendHeat
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.server.actions.marking import MAX_FAILURES_PER_ROUND
 from thermoledger.sources.remote import Remote

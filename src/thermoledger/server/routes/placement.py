@@ -5,9 +5,10 @@ from typing import Annotated
 
 from fastapi import FastAPI, Query, Response
 
-from thermoledger.control.cluster.balancer_weights import COST_PATH, BackendHeat
 from thermoledger.control.placement.heat import Ranking
 from thermoledger.control.placement.settings import PlacementSettings, Priority
+from thermoledger.model.backend_heat import BackendHeat
+from thermoledger.net.heat_cost import COST_PATH
 from thermoledger.server.actions import cooldowns, gateways, haproxy_agent
 from thermoledger.server.context import Context
 from thermoledger.server.names import MAX_IDS

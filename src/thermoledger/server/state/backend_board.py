@@ -8,10 +8,10 @@ from collections.abc import Container, Iterable, Sequence
 import numpy as np
 
 from thermoledger.control.cluster.backend_heat import BackendHeats
-from thermoledger.control.cluster.balancer_weights import BackendHeat
 from thermoledger.ledger.records import cluster_log
 from thermoledger.ledger.records.workloads import load_runs
 from thermoledger.model import channels
+from thermoledger.model.backend_heat import BackendHeat
 from thermoledger.model.workloads import POD_PREFIX, Run, gpus_by_pod
 from thermoledger.server.context import Context
 from thermoledger.server.state.placement_board import PlacementBoard
