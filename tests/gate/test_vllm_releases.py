@@ -92,7 +92,7 @@ def test_a_held_engine_sleeps_unless_others_step_with_it(engines, sleeps, releas
     config, slept_s = release("0.13.0"), []
     config.parallel_config.data_parallel_size = engines
     clock = SimpleNamespace(sleep=slept_s.append, monotonic=time.monotonic)
-    monkeypatch.setattr("thermoledger.gate.vllm_hold.time", clock)
+    monkeypatch.setattr("thermoledger.gate.polling.time", clock)
     monkeypatch.setattr("thermoledger.gate.heat_gate.HeatGate._pause_left_s", lambda _: 2)
     assert list(steps_beside_a_decode(HeatScheduler(vllm_config=config))) == [[], [], []]
     assert slept_s == [0.05] * sleeps

@@ -13,6 +13,8 @@ from thermoledger.gate.settings import MODES, TIMEOUT_CHOICES, Settings
 
 Gather = Callable[[list[float]], Iterable[float]]
 
+UNEVEN_BANDS = "the heat gate has bands on some ranks and none on others"
+
 PROTOCOL = 1.0
 UNSET = -1000.0  # Below every temperature and duration, so it never wins a maximum.
 SHARED_SETTINGS = ("HIGH", "LOW", "mode", "poll_s", "max_wait_s", "on_timeout")
@@ -36,7 +38,7 @@ def agree_at_start(
             "version of thermoledger"
         )
     if lowest[1] == UNSET != highest[1]:
-        raise HeatConfigError("the heat gate has bands on some ranks and none on others")
+        raise HeatConfigError(UNEVEN_BANDS)
     differences = [
         _difference(name, least, most)
         for name, least, most in zip(SHARED_SETTINGS, lowest[1:], highest[1:], strict=True)

@@ -7,7 +7,6 @@ gate depends only on the queue and on counts of steps, never on a rank's clock o
 """
 
 import logging
-import time
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
@@ -15,8 +14,8 @@ from typing import Any
 from thermoledger.gate import metrics
 from thermoledger.gate.errors import HeatConfigError
 from thermoledger.gate.heat_gate import HeatGate
-from thermoledger.gate.polling import Polling
-from thermoledger.gate.ranks import Gather
+from thermoledger.gate.polling import GATE_OFF, Polling, interface_refusal, warn_untested
+from thermoledger.gate.ranks import UNEVEN_BANDS, Gather
 from thermoledger.gate.settings import variable
 from thermoledger.gate.torch_distributed import max_over_ranks
 
@@ -35,8 +34,6 @@ SCHEDULER_PARTS = (
     "waiting_queue",
 )
 RANKS_JOIN_S = 120.0
-# The scheduler takes in aborts between steps, so this is also how long one may wait.
-LONGEST_SLEEP_S = 0.05
 # Asking costs an exchange between ranks, so beside decodes an answer serves for this many steps.
 STEPS_PER_ANSWER = 8
 NEAR_HIGH_LASTS_CHUNKS = 60
@@ -78,7 +75,7 @@ def _start(_: None, scheduler: Any, *_args: Any, **_options: Any) -> None:
         scheduler.heat_hold = _Hold(scheduler, gate)
         log.warning("heat gate live: SGLang %s holds prefill while it is hot", sglang.__version__)
     else:
-        log.warning("heat gate off: THERMOLEDGER_HEAT_HIGH and _LOW are not set")
+        log.warning(GATE_OFF)
     if is_first:
         metrics.publish(gate, engine=engine or 0)
 
@@ -103,11 +100,8 @@ def _idle(_: None, scheduler: Any) -> None:
 def _refusal(difference: str) -> HeatConfigError:
     import sglang
 
-    return HeatConfigError(
-        f"the heat gate cannot hold prefill in SGLang {sglang.__version__}, whose private "
-        f"scheduler interface differs: {difference}. Use SGLang {TESTED_RELEASE}, or unset "
-        "THERMOLEDGER_HEAT_HIGH and _LOW"
-    )
+    remedy = f"Use SGLang {TESTED_RELEASE}, or unset THERMOLEDGER_HEAT_HIGH and _LOW"
+    return interface_refusal(f"SGLang {sglang.__version__}", difference, remedy)
 
 
 def _check_scheduler(scheduler: Any, parallel: Any) -> None:
@@ -123,11 +117,7 @@ def _check_scheduler(scheduler: Any, parallel: Any) -> None:
     if scheduler.dllm_config is not None:
         raise HeatConfigError("the heat gate cannot hold a diffusion language model in SGLang")
     if not sglang.__version__.startswith(f"{TESTED_RELEASE}."):
-        log.warning(
-            "heat gate untested: SGLang %s has the interface of %s, but check that it holds",
-            sglang.__version__,
-            TESTED_RELEASE,
-        )
+        warn_untested(f"SGLang {sglang.__version__}", TESTED_RELEASE)
 
 
 def _groups_in_step(parallel: Any) -> list[Any]:
@@ -155,7 +145,7 @@ def _check_every_rank_has_bands(groups: Sequence[Any], has_bands: bool) -> None:
                 "the heat gate was not loaded on every rank; install thermoledger on each host"
             ) from None
         if any(store.get(key) != b"on" for key in keys):
-            raise HeatConfigError("the heat gate has bands on some ranks and none on others")
+            raise HeatConfigError(UNEVEN_BANDS)
 
 
 def _gather(groups: Sequence[Any]) -> Gather | None:
@@ -215,7 +205,7 @@ class _Hold:
         """Call after a step that ran nothing. The loop would spin, and that heats a Spark too."""
         if self._polling.holding:
             self._answer_steps_left = 0
-            time.sleep(min(self._gate._pause_left_s(), LONGEST_SLEEP_S))
+            self._polling.sleep()
 
     def _has_prefill(self) -> bool:
         """A health check is one token, and holding it would have the server restarted."""

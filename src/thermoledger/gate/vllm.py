@@ -13,6 +13,7 @@ from typing import Any
 from thermoledger.gate import metrics
 from thermoledger.gate.errors import HeatConfigError
 from thermoledger.gate.heat_gate import HeatGate
+from thermoledger.gate.polling import GATE_OFF, interface_refusal, warn_untested
 from thermoledger.gate.vllm_hold import Hold
 
 __all__ = ["HeatScheduler"]
@@ -68,7 +69,7 @@ class HeatScheduler:
                 decodes,
             )
         else:
-            log.warning("heat gate off: THERMOLEDGER_HEAT_HIGH and _LOW are not set")
+            log.warning(GATE_OFF)
             scheduler = stock(vllm_config, *args, **options)
         scheduler.heat_gate = gate  # Its metrics are published for as long as it lives.
         # Data-parallel engines of a dense model all have rank 0, and differ only in this index.
@@ -77,10 +78,8 @@ class HeatScheduler:
 
 
 def _refusal(version: str, difference: str) -> HeatConfigError:
-    return HeatConfigError(
-        f"the heat gate cannot hold prefill in vLLM {version}, whose private scheduler interface "
-        f"differs: {difference}. Use vLLM {CHECKED_RELEASES}, or leave out --scheduler-cls"
-    )
+    remedy = f"Use vLLM {CHECKED_RELEASES}, or leave out --scheduler-cls"
+    return interface_refusal(f"vLLM {version}", difference, remedy)
 
 
 def _stock_scheduler(version: str, vllm_config: Any) -> type:
@@ -114,11 +113,7 @@ def _check_interface(version: str, scheduler: Any) -> None:
         raise _refusal(version, f"it has no {', '.join(absent)}")
     release = tuple(map(int, re.findall(r"\d+", version)[:2]))
     if not OLDEST_RELEASE <= release <= NEWEST_RELEASE:
-        log.warning(
-            "heat gate untested: vLLM %s has the interface of %s, but check that it holds",
-            version,
-            CHECKED_RELEASES,
-        )
+        warn_untested(f"vLLM {version}", CHECKED_RELEASES)
 
 
 def _has_throttle(stock: Any, scheduler: Any) -> bool:

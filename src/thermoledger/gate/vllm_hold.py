@@ -14,8 +14,6 @@ from typing import Any
 from thermoledger.gate.heat_gate import HeatGate
 from thermoledger.gate.polling import Polling
 
-# The engine takes in aborts between steps, so this is also how long one may wait.
-LONGEST_SLEEP_S = 0.05
 NEAR_HIGH_LASTS_S = 60.0
 
 log = logging.getLogger("thermoledger.gate")
@@ -57,7 +55,7 @@ class Hold:
                 return
             # After an empty step vLLM sleeps 1 ms, or before 0.14 not at all. That heats a Spark.
             if not self._in_lockstep:
-                time.sleep(min(self._gate._pause_left_s(), LONGEST_SLEEP_S))
+                self._polling.sleep()
         budget, scheduler.max_num_scheduled_tokens = scheduler.max_num_scheduled_tokens, 0
         try:
             yield False
