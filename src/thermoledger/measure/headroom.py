@@ -9,8 +9,7 @@ import msgspec
 
 from thermoledger.diagnosis.daily.observation import Load, Observation
 from thermoledger.diagnosis.daily.observe import RECENT_BUSY_S
-from thermoledger.diagnosis.thermal.model import ThermalModel
-from thermoledger.measure.run_fit import USUAL_ROOM_C
+from thermoledger.diagnosis.thermal.model import ThermalModel, rough_resistance_k_per_w
 from thermoledger.model import channels
 from thermoledger.model.devices import Device
 from thermoledger.model.sensors import limit_c
@@ -76,7 +75,7 @@ def usual_peak(device: Device, observations: Sequence[Observation]) -> Peak | No
     curve = load.response
     bands = [b for b in zip(curve.power_w, curve.die_c, curve.share, strict=True) if b[2]]
     top_w, top_c, _ = bands[-1]
-    resistance = max(top_c - USUAL_ROOM_C, 1.0) / max(top_w, 1.0)
+    resistance = rough_resistance_k_per_w(top_c, top_w)
     if day.model:
         resistance = day.model.resistance_k_per_w
         top_c += day.model.rmse_c  # it throttles on its highest readings, not on their mean

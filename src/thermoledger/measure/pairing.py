@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from thermoledger.diagnosis.thermal.comparison import Cooling, CoolingChange, compare_cooling
 from thermoledger.model.devices import Device
 from thermoledger.model.errors import ThermoledgerError
-from thermoledger.model.words import device_label
+from thermoledger.model.words import cut_short, device_label
 
 _NAMES_IN_MESSAGE = 4
 
@@ -64,5 +64,4 @@ def compare_sides(before: Sequence[Side], after: Sequence[Side]) -> tuple[list[P
 
 
 def _names(sides: Sequence[Side]) -> str:
-    names = [device_label(side.device) for side in sides[:_NAMES_IN_MESSAGE]]
-    return ", ".join([*names, *(["..."] if sides[_NAMES_IN_MESSAGE:] else [])]) or "none"
+    return cut_short([device_label(side.device) for side in sides], _NAMES_IN_MESSAGE) or "none"

@@ -15,6 +15,7 @@ import numpy as np
 from thermoledger.diagnosis.thermal.fit import MAX_UNCERTAINTY, MIN_SIGNAL_K
 from thermoledger.diagnosis.thermal.grid import Grid, Mask, make_grid
 from thermoledger.diagnosis.thermal.inlet import Inlet
+from thermoledger.diagnosis.thermal.model import USUAL_ROOM_C
 from thermoledger.diagnosis.thermal.poles import INLET_KNOT_S
 from thermoledger.model import channels
 from thermoledger.model.series import Floats, Series
@@ -28,7 +29,6 @@ _DELAYS = 0.0, 0.5, 1.0
 # What is believed before any reading. Real heatsinks take from 15 s to several minutes.
 _USUAL_SLOW_S, _SLOW_SPREAD = 30.0, math.log(2.2)
 _SLOW_DOUBT = 0.2  # of its resistance, which is about that of the die and the paste
-USUAL_ROOM_C = 25.0
 _ROOM_DRIFT_K_PER_S = 2.0 / 3600
 _ROUNDING_K = 0.25
 _BLOCK_S, _LEAST_BLOCKS = 8.0, 25

@@ -9,9 +9,9 @@ import numpy as np
 
 from thermoledger.diagnosis.daily.observation import RESPONSE_BINS
 from thermoledger.diagnosis.daily.observe import curve_of, observe
+from thermoledger.diagnosis.daily.sampling import known_mean, read_at
 from thermoledger.diagnosis.findings import brief
 from thermoledger.diagnosis.thermal.comparison import Cooling, coolings_of
-from thermoledger.diagnosis.thermal.grid import values_at
 from thermoledger.history.tracks import Tracks, filled_in
 from thermoledger.measure.run_fit import RunFit, fit_run
 from thermoledger.model import channels
@@ -37,10 +37,8 @@ class Run:
 
     def mean(self, channel: str, time_s: Floats) -> float | None:
         """Of the readings nearest to these times."""
-        track = self.tracks.get(channel)
-        values = values_at(track, time_s) if track else np.zeros(0)
-        known = values[np.isfinite(values)]
-        return float(known.mean()) if len(known) else None
+        mean = known_mean(read_at(self.tracks, channel, time_s))
+        return None if math.isnan(mean) else mean
 
     def inlet_c(self, time_s: Floats) -> float | None:
         """Measured: the coolant's temperature where there is one, else the air's."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from thermoledger.model.devices import Device
 from thermoledger.model.errors import ThermoledgerError
-from thermoledger.model.words import device_label, slot_name
+from thermoledger.model.words import cut_short, device_label, slot_name
 
 _NAMES_IN_MESSAGE = 5
 _LONGEST_COMPARED = 80
@@ -127,5 +127,4 @@ def _most_alike(wanted: str, names: Iterable[str]) -> list[str]:
 
 
 def _listed(names: Iterable[str]) -> str:
-    every = list(names)
-    return ", ".join(every[:_NAMES_IN_MESSAGE]) + (", ..." if every[_NAMES_IN_MESSAGE:] else "")
+    return cut_short(list(names), _NAMES_IN_MESSAGE)

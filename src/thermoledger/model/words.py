@@ -47,6 +47,11 @@ def first_few(names: Sequence[str], most: int) -> str:
     return ", ".join(names[:most]) + more
 
 
+def cut_short(names: Sequence[str], most: int) -> str:
+    """Such as "a, b, c, ...", where the count of the others says nothing."""
+    return ", ".join(names[:most]) + (", ..." if names[most:] else "")
+
+
 def capitalised(text: str) -> str:
     """Unlike `str.capitalize`, it leaves the rest as it is."""
     return text[:1].upper() + text[1:]

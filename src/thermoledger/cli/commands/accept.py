@@ -25,7 +25,7 @@ from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.sensors import limit_c
 from thermoledger.model.series import Series
 from thermoledger.model.settings import SettingsFile
-from thermoledger.model.words import counted
+from thermoledger.model.words import counted, first_few
 from thermoledger.pages.sheets.accept import Judged, accept_sheet
 
 EXIT_STATUS = {"pass": 0, "fail": 3, "inconclusive": 4}
@@ -90,8 +90,7 @@ def run(args: argparse.Namespace) -> int:
         facts = [("Burn-in", shlex.join(args.command))]
     else:
         judged = _judge(read_node_logs(args.files, args, notes), lambda _: [], file, criteria)
-        more = f" and {len(args.files) - 1:,} more" if args.files[1:] else ""
-        facts = [("Logs", Path(args.files[0]).name + more)]
+        facts = [("Logs", first_few([Path(file).name for file in args.files], 1))]
     verdict = worst(found.verdict for _, found in judged)
     document = {"verdict": verdict, "devices": [f for _, f in judged], "criteria": criteria}
     make_sheet = cache(lambda: accept_sheet(judged, criteria, facts))

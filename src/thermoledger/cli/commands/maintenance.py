@@ -24,7 +24,7 @@ from thermoledger.ledger.records.maintenance import (
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.settings import SettingsFile
 from thermoledger.model.text import printable
-from thermoledger.model.words import device_label, local_date
+from thermoledger.model.words import cut_short, device_label, local_date
 
 _UPCOMING_LISTED = 6
 
@@ -97,8 +97,8 @@ def _list(ledger: Ledger, args: argparse.Namespace) -> tuple[object, list[str]]:
 
 def _due_lines(due: list[Due], labels: dict[str, str]) -> Iterator[str]:
     def line(each: Due) -> str:
-        named = ", ".join(labels[key] for key in each.device_ids[:4])
-        whom = f" ({named}{', ...' if each.device_ids[4:] else ''})" if named else ""
+        named = cut_short([labels.get(key, key) for key in each.device_ids], 4)
+        whom = f" ({named})" if named else ""
         what = f"{JOB_WORDS[each.job]}; {each.reason}{whom}"
         return f"  {local_date(each.due_s)}  {_host(each.host)}: {what}"
 

@@ -75,16 +75,16 @@ def _wait(
         polled_s = time.monotonic()
         left_s = started_s + timeout_s - polled_s
         samples_c = {}
-        for sighting in sampler.poll(min(interval_s, max(left_s, LAST_READ_S))):
-            if channels.ASLEEP in sighting.reading.values:
-                asleep = sighting.reading.device.id
+        for sample in sampler.poll(min(interval_s, max(left_s, LAST_READ_S))):
+            if channels.ASLEEP in sample.reading.values:
+                asleep = sample.reading.device.id
                 watches = {key: each for key, each in watches.items() if key.device_id != asleep}
-            for sensor, value_c in sensors_of(sighting.reading).items():
+            for sensor, value_c in sensors_of(sample.reading).items():
                 # As in the guard, a spare input that has never held a temperature is no sensor.
                 is_sensor = value_c is not None or sensor.channel == channels.DIE
                 if is_sensor and is_selected(sensor.channel, names):
                     samples_c[sensor] = value_c
-                    watch = Watch(Band(below_c, below_c), sighting.patience_s, polled_s)
+                    watch = Watch(Band(below_c, below_c), sample.patience_s, polled_s)
                     watches.setdefault(sensor, watch)
         for sensor, watch in watches.items():
             watch.update(polled_s, samples_c.get(sensor), interval_s)

@@ -8,6 +8,7 @@ from thermoledger.control.figures import DeviceFigures, FleetFigures
 from thermoledger.control.triage import verdict_of
 from thermoledger.diagnosis.fleet import DeviceDiagnosis
 from thermoledger.diagnosis.links.fabric import COUNTER_WORDS
+from thermoledger.diagnosis.peers.hot_peer import heated_device
 from thermoledger.diagnosis.upkeep.maintenance import JOB_WORDS
 from thermoledger.ledger.diagnosis.history import Past
 from thermoledger.ledger.records.maintenance import Done
@@ -88,7 +89,7 @@ def gain_words(job: Done) -> str:
 def _why_this_warm(story: Story) -> str:
     peers = story.found.peers
     if neighbour := story.found.heated_by:
-        return f"The load of its neighbour {neighbour.label} heats it by {neighbour.heats_k:.0f} K."
+        return heated_device(neighbour).reason
     if peers is None:
         return f"It was not compared with peers: {story.found.peers_reason or 'it is retired'}."
     if (peers.position_offset_k or 0) >= _NOTABLE_K:

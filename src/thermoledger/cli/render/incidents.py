@@ -12,7 +12,7 @@ def incident_lines(incidents: Sequence[Incident], *, dated: bool = True) -> Iter
     for incident in incidents:
         yield from heading(f"{incident.id}  {incident.title} ({_standing(incident, dated)})")
         note = incident.note and f"Note: {incident.note}"
-        yield from wrapped(" ".join(filter(None, (incident.reopened, incident.reason))))
+        yield from wrapped(incident.description)
         yield from wrapped(f"Next: {incident.next_step} {note}")
 
 

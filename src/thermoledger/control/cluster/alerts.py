@@ -22,7 +22,7 @@ def incident_labels(incident: Incident) -> dict[str, str]:
         where = {"id": incident.device_ids[0]}
     else:
         where = {"scope": incident.scope, "place": incident.place}
-    if incident.scope in ("gpu", "host") and incident.hosts:
+    if incident.is_within_host and incident.hosts:
         where["host"] = incident.hosts[0]
     return {"severity": incident.severity, **where, "kind": incident.kind, "cause": incident.cause}
 
@@ -39,7 +39,7 @@ def alerts_of(
         if incident.state == "open" and not set(kinds).isdisjoint(incident.kinds):
             alerts[_labels({"alertname": ALERT_NAME, **incident_labels(incident), **extra})] = {
                 "summary": incident.title,
-                "description": " ".join(filter(None, (incident.reopened, incident.reason))),
+                "description": incident.description,
                 "next_step": incident.next_step,
                 "confidence": incident.confidence,
                 "incident": incident.id,

@@ -37,6 +37,14 @@ class Incident(msgspec.Struct, frozen=True, kw_only=True):
     note: str = ""  # of whoever last acknowledged, silenced or reopened it
     reopened: str | None = None  # how it has become worse since it was set aside
 
+    @property
+    def is_within_host(self) -> bool:
+        return self.scope in ("gpu", "host")
+
+    @property
+    def description(self) -> str:
+        return " ".join(filter(None, (self.reopened, self.reason)))
+
 
 def rank(incident: Incident) -> tuple[int, int, float, float, str]:
     """A sort key: open ones first, then by severity, by cost, and by how much heat is at stake."""

@@ -147,9 +147,7 @@ def _nodes(incidents: Sequence[Incident], lost_s: Mapping[str | None, float]) ->
     shared: dict[str | None, list[Incident]] = {}
     for incident in waiting:
         for host in incident.hosts or (None,):
-            (own if incident.scope in ("gpu", "host") else shared).setdefault(host, []).append(
-                incident
-            )
+            (own if incident.is_within_host else shared).setdefault(host, []).append(incident)
     mended = {host for each in incidents if each.state == "verifying" for host in each.hosts}
     losing = [
         h for h, own_s in lost_s.items() if hours(own_s) >= _LEAST_NODE_HOURS and h not in mended

@@ -24,9 +24,15 @@ def read_at(tracks: Tracks, channel: str, time_s: Floats) -> Floats:
     return values_at(track, time_s) if track else np.full(len(time_s), np.nan)
 
 
-def mean_of(values: Floats) -> float | None:
+def known_mean(values: Floats) -> float:
+    """NaN where none is known."""
     known = values[np.isfinite(values)]
-    return brief(known.mean()) if len(known) else None
+    return float(known.mean()) if len(known) else np.nan
+
+
+def mean_of(values: Floats) -> float | None:
+    """As it is stored."""
+    return None if np.isnan(mean := known_mean(values)) else brief(mean)
 
 
 def counter_steps(counter: Track) -> Floats:

@@ -13,6 +13,7 @@ import numpy as np
 
 from thermoledger.diagnosis.daily.observation import Curve, Observation
 from thermoledger.diagnosis.findings import brief
+from thermoledger.diagnosis.thermal.model import rough_resistance_k_per_w
 from thermoledger.model.series import Floats
 
 Verdict = Literal["better", "worse", "same", "unclear"]
@@ -197,7 +198,7 @@ def _observed_cooler_k(before: Sequence[Cooling], after: Sequence[Cooling]) -> f
             share = share * (np.abs(power_w - near_w) <= 0.08 * old_w[-1])
             if share.sum() >= _MIN_SHARE_MATCHED:
                 # Just outside what was seen, any plausible slope will do.
-                slope = old.resistance_k_per_w or max(old_c[-1] - 25, 1.0) / max(old_w[-1], 1.0)
+                slope = old.resistance_k_per_w or rough_resistance_k_per_w(old_c[-1], old_w[-1])
                 expected_c = np.interp(power_w, old_w, old_c) + slope * (power_w - near_w)
                 found.append(float(share @ (expected_c - die_c) / share.sum()))
     return round(float(np.mean(found)), 1) + 0.0 if found else None

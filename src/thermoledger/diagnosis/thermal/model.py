@@ -17,6 +17,8 @@ import numpy as np
 FORECAST_S = 60.0
 _SEARCH_STEPS = 400
 
+USUAL_ROOM_C = 25.0  # where no inlet was read or fitted
+
 
 class ThermalModel(msgspec.Struct, frozen=True):
     resistance_k_per_w: float  # an effective slope, where fans follow the temperature
@@ -79,3 +81,8 @@ def outlook(
         throttle_c=throttle_c,
         time_to_throttle_s=wait_s,
     )
+
+
+def rough_resistance_k_per_w(die_c: float, power_w: float) -> float:
+    """From one operating point, where no model could be fitted."""
+    return max(die_c - USUAL_ROOM_C, 1.0) / max(power_w, 1.0)

@@ -16,6 +16,7 @@ from thermoledger.diagnosis.drift.trend import MIN_COVERED_S
 from thermoledger.diagnosis.findings import Finding, matching
 from thermoledger.diagnosis.settings import DiagnosisSettings
 from thermoledger.diagnosis.thermal.comparison import Verdict, compare_cooling, coolings_of
+from thermoledger.model.words import counted
 
 JobName = Literal["dust", "paste", "audit", "repaste", "cooling", "swap"]
 JOBS: tuple[JobName, ...] = get_args(JobName)
@@ -112,7 +113,7 @@ def schedule(
             reason = f"{every_days:g} days after {since}"
             if devices:
                 due_s = min(due_s, now_s)
-                reason = f"findings on {len(devices)} GPU{'s' if devices[1:] else ''}"
+                reason = f"findings on {counted(len(devices), 'GPU')}"
             due.append(
                 Due(host, job, due_s, due_s <= now_s, done_s, devices, bool(devices), reason)
             )

@@ -8,13 +8,12 @@ from datetime import UTC, datetime
 from typing import Literal
 
 import msgspec
-import numpy as np
 
 from thermoledger.diagnosis.daily.observation import DAY_S, Observation
+from thermoledger.diagnosis.daily.sampling import known_mean
 from thermoledger.diagnosis.drift.trend import trend_of
 from thermoledger.diagnosis.findings import Finding
 from thermoledger.diagnosis.upkeep.maintenance import GAIN_DAYS, JOB_WORDS, Job, JobName, gain_of
-from thermoledger.model.series import Floats
 
 Outcome = Literal["verifying", "better", "same", "worse"]
 
@@ -103,15 +102,10 @@ def _is_restored(observations: Sequence[Observation], time_s: float, baseline_s:
     split = int(trend.time_s.searchsorted(time_s))
     before = slice(max(0, split - 1 - GAIN_DAYS), max(1, split - 1))
     after = slice(split, split + GAIN_DAYS)
-    steeper, hotter_k = _mean(trend.gain[before]), _mean(trend.level_k[before])
-    steeper_after = _mean(trend.gain[after])
+    steeper, hotter_k = known_mean(trend.gain[before]), known_mean(trend.level_k[before])
+    steeper_after = known_mean(trend.gain[after])
     if steeper_after > _RESISTANCE_NOISE:
         return False
     if steeper - steeper_after >= _RESISTANCE_NOISE:
         return True  # the level also follows the room, so it is judged only where nothing else is
-    return not _mean(trend.level_k[after]) > max(_NOISE_K, _SHARE_LEFT * hotter_k)
-
-
-def _mean(values: Floats) -> float:
-    known = values[np.isfinite(values)]
-    return float(known.mean()) if len(known) else np.nan
+    return not known_mean(trend.level_k[after]) > max(_NOISE_K, _SHARE_LEFT * hotter_k)

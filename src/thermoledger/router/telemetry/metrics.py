@@ -8,12 +8,13 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from thermoledger.net import metric_format
 from thermoledger.router.backends.backend import Backend
 from thermoledger.router.proxy.client import Clients
 from thermoledger.router.proxy.dispatch import Dispatcher
 
 PREFIX = "thermoledger_route_"
-CONTENT_TYPE = b"text/plain; version=0.0.4; charset=utf-8"
+CONTENT_TYPE = metric_format.CONTENT_TYPE.encode()
 
 Rows = Iterable[tuple[list[str], float | None]]
 

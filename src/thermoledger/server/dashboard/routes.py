@@ -104,7 +104,7 @@ def install(app: FastAPI, context: Context) -> None:
         incidents = context.incidents.current()
         nodes: dict[str, list[Incident]] = {}
         for each in incidents or ():
-            is_on_node = each.scope in ("gpu", "host") and each.hosts
+            is_on_node = each.is_within_host and each.hosts
             nodes.setdefault(each.hosts[0] if is_on_node else each.place, []).append(each)
         shown, paging = paged(list(nodes.items()), page, NODES_PER_PAGE)
         return json_response(
