@@ -85,12 +85,12 @@ class CeilingFollower:
             wait_s = pause_s
 
     def _ask(self, ids: Sequence[str]) -> Ceilings:
-        from thermoledger.net.http import request  # only a guard that follows a ledger needs it
+        from thermoledger.net.http import Access, request  # only a guard with a ledger needs them
 
-        token, asked_s = any_token(), time.monotonic()
+        asked_s = time.monotonic()
         content = request(
             f"{self._url}?{urlencode({'id': ids}, doseq=True)}",
-            headers={"Authorization": f"Bearer {token}"} if token else None,
+            access=Access(token=any_token()),
             max_bytes=MAX_ANSWER_BYTES,
         )
         answer = msgspec.json.decode(content, type=Ceilings)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 
 from thermoledger.control.guard.group import PeerAnswer
-from thermoledger.model.errors import ThermoledgerError
+from thermoledger.model.errors import ThermoledgerError, cause_of
 from thermoledger.net.guard_status import GuardStatus
 from thermoledger.net.urls import redact
 
@@ -42,7 +42,7 @@ class Peers:
             try:
                 status = source.status(query)
             except ThermoledgerError as error:
-                self.problems[address] = str(error).rstrip(".")
+                self.problems[address] = cause_of(error)
             except Exception as error:  # A bug must lose the peer, and not this thread.
                 self.problems[address] = type(error).__name__
             else:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from thermoledger.model.errors import ThermoledgerError
 
 MAX_EVENTS_PER_POST = 1000
-
+MAX_IDS_IN_EVENT = 64
 DRY_RUN_PREFIX = "dry_run_"
 MAX_NOTE_CHARACTERS = 500
 

@@ -59,3 +59,7 @@ def has_bearer_token(authorization: str | None, token: str | None) -> bool:
     if not token or scheme.lower() != "bearer":
         return False
     return hmac.compare_digest(given.strip().encode(), token.encode())
+
+
+def listen_error(address: Address, error: OSError) -> ThermoledgerError:
+    return ThermoledgerError(f"cannot listen on {address}: {error.strerror}")

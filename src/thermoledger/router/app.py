@@ -10,10 +10,9 @@ from functools import partial
 
 from thermoledger.control.placement.lost import LostHot
 from thermoledger.control.placement.placer import PlacementSettings, Placer
-from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.events import Event
 from thermoledger.net.fetch import Fetcher
-from thermoledger.net.listen import Address, is_loopback, parse_listen, write_token
+from thermoledger.net.listen import Address, is_loopback, listen_error, parse_listen, write_token
 from thermoledger.net.reporter import Reporter
 from thermoledger.router.backends.backend import Backend
 from thermoledger.router.backends.pool import Fleet
@@ -75,7 +74,7 @@ class Router:
                 start_serving=False,
             )
         except OSError as error:
-            raise ThermoledgerError(f"cannot listen on {self.address}: {error.strerror}") from None
+            raise listen_error(self.address, error) from None
         self.address = Address(host, self._server.sockets[0].getsockname()[1])
         self._fetcher = Fetcher(idle_s=4.0)
         self._align_tasks()

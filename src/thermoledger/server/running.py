@@ -7,7 +7,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from thermoledger.model.errors import ThermoledgerError
-from thermoledger.net.listen import Address
+from thermoledger.net.listen import Address, listen_error
 from thermoledger.server.settings import ServeSettings
 
 _GRACE_S = 5
@@ -18,7 +18,7 @@ def listening_socket(address: Address) -> socket.socket:
     try:
         return socket.create_server((address.host, address.port), family=family, backlog=1024)
     except OSError as error:
-        raise ThermoledgerError(f"cannot listen on {address}: {error.strerror}") from None
+        raise listen_error(address, error) from None
 
 
 def new_server(app: FastAPI, settings: ServeSettings) -> uvicorn.Server:

@@ -5,10 +5,11 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from thermoledger.actuators.system.processes import status_words
 from thermoledger.measure.acceptance import Check
 from thermoledger.model.devices import Device
 from thermoledger.model.words import duration
-from thermoledger.trials.command import run_load, status_words
+from thermoledger.trials.command import run_load
 from thermoledger.trials.recorder import HotSensor, Recorder
 
 PROGRESS_S = 30.0

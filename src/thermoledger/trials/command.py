@@ -55,10 +55,6 @@ def run_load(
     return process.returncode, b"".join(output.copy()).decode(errors="replace")
 
 
-def status_words(status: int) -> str:
-    return f"exited with {status}" if status > 0 else f"died of signal {-status}"
-
-
 def _status(process: "subprocess.Popen[bytes]", wait_s: float) -> int | None:
     with contextlib.suppress(subprocess.TimeoutExpired):
         return process.wait(wait_s)

@@ -11,11 +11,12 @@ from typing import Any, Protocol
 
 import msgspec
 
+from thermoledger.actuators.system.processes import status_words
 from thermoledger.measure.tuning.visits import Phase
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.model.words import duration
 from thermoledger.net.http import Access, HttpError, get_json, post_json
-from thermoledger.trials.command import CHECK_S, run_load, status_words
+from thermoledger.trials.command import CHECK_S, run_load
 
 REQUEST_TIMEOUT_S = 600.0
 TOKENS_A_SECOND = r"(?i)(\d[\d,]*\.?\d*)\s*(?:tokens?/s|tok/s|t/s|tokens per second)"

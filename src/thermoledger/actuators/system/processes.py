@@ -109,7 +109,11 @@ def run_command(
         cause = "no longer wanted" if abort.is_set() else f"still running after {timeout_s:g} s"
         raise ThermoledgerError(f"was {cause}, and was killed")
     if code := os.waitstatus_to_exitcode(statuses[0]):
-        raise ThermoledgerError(f"exited with {code}" if code > 0 else f"died of signal {-code}")
+        raise ThermoledgerError(status_words(code))
+
+
+def status_words(status: int) -> str:
+    return f"exited with {status}" if status > 0 else f"died of signal {-status}"
 
 
 def _inherited_variables() -> dict[str, str]:

@@ -16,7 +16,7 @@ from thermoledger.guard.reporting import plan
 from thermoledger.guard.sampler import FIRST_LOCAL_READ_S, Sampler
 from thermoledger.guard.settings import GuardSettings
 from thermoledger.guard.systemd import manager, units
-from thermoledger.model.errors import ThermoledgerError
+from thermoledger.model.errors import ThermoledgerError, cause_of
 from thermoledger.model.settings import SettingsFile, default_state_dir
 from thermoledger.model.text import printable
 from thermoledger.net.listen import (
@@ -173,7 +173,7 @@ def _start(folder: Path, texts: dict[str, str], before: dict[str, str], *, enabl
                 manager.restart(name, text)
     except ThermoledgerError as error:
         old = {name: before[name] for name in texts if name in before}
-        hint = f"{str(error).rstrip('.')}. `journalctl -u 'thermoledger-*'` may say why."
+        hint = f"{cause_of(error)}. `journalctl -u 'thermoledger-*'` may say why."
         if not old:
             raise ThermoledgerError(hint) from None
         log.error("%s", hint)

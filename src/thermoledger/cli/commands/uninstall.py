@@ -8,7 +8,7 @@ from pathlib import Path
 
 from thermoledger.guard.acting.restore import restore
 from thermoledger.guard.systemd import manager, units
-from thermoledger.model.errors import ThermoledgerError
+from thermoledger.model.errors import ThermoledgerError, cause_of
 
 # `install.sh` leaves this in each environment that it makes. It names the command's link.
 LINK_NOTE = "command-link"
@@ -83,4 +83,4 @@ def _ask_systemd(*words: str) -> None:
     try:
         manager.call(*words)
     except ThermoledgerError as error:
-        log.warning("%s. If the units still run, stop them by hand.", str(error).rstrip("."))
+        log.warning("%s. If the units still run, stop them by hand.", cause_of(error))

@@ -14,9 +14,15 @@ from urllib.parse import parse_qsl
 import msgspec
 
 from thermoledger.guard.reporting.status import Snapshot, as_metrics, as_status
-from thermoledger.model.errors import ThermoledgerError
 from thermoledger.net.guard_status import PATH, STALE_INTERVALS, status_document
-from thermoledger.net.listen import Address, has_bearer_token, parse_listen, read_token, write_token
+from thermoledger.net.listen import (
+    Address,
+    has_bearer_token,
+    listen_error,
+    parse_listen,
+    read_token,
+    write_token,
+)
 from thermoledger.net.metric_format import CONTENT_TYPE
 
 MAX_CONNECTIONS = 32
@@ -41,7 +47,7 @@ class Listener(socketserver.ThreadingTCPServer):
         try:
             super().__init__((address.host, address.port), _Handler)
         except OSError as error:
-            raise ThermoledgerError(f"cannot listen on {address}: {error.strerror}") from None
+            raise listen_error(address, error) from None
         self.address = Address(address.host, self.server_address[1])
 
     def start(self) -> None:

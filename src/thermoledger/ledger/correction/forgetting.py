@@ -14,7 +14,7 @@ from thermoledger.ledger.diagnosis.fleet import SAMPLED_KIND
 from thermoledger.ledger.ledger import Ledger
 from thermoledger.ledger.recording import slots
 from thermoledger.ledger.records import baselines, workloads
-from thermoledger.model.events import Event
+from thermoledger.model.events import MAX_IDS_IN_EVENT, Event
 from thermoledger.model.series import Series
 from thermoledger.model.words import utc_minute
 from thermoledger.store import devices, documents, events, journal, revisions
@@ -24,7 +24,6 @@ from thermoledger.store.devices import KnownDevice
 from thermoledger.store.revisions import Forgotten
 
 _INSTANT_S = 1e-4
-_MOST_IDS_IN_EVENT = 64
 
 
 def forgettable_period(
@@ -132,5 +131,5 @@ def _event(device_ids: Sequence[str], since_s: float, until_s: float, now_s: flo
     start = f"from {utc_minute(since_s)}" if math.isfinite(since_s) else "from its start"
     end = f"until {utc_minute(until_s)}" if math.isfinite(until_s) else "to its end"
     reason = f"The history of {len(device_ids)} device(s) was removed on request, {start} {end}."
-    named = tuple(device_ids) if len(device_ids) <= _MOST_IDS_IN_EVENT else ()
+    named = tuple(device_ids) if len(device_ids) <= MAX_IDS_IN_EVENT else ()
     return Event(now_s, "server", "forgotten", reason, device_ids=named)

@@ -7,7 +7,7 @@ from thermoledger.control.figures import FleetFigures
 from thermoledger.control.incidents.decisions import Action, Decision, decision_on, incidents_of
 from thermoledger.control.incidents.incident import Incident
 from thermoledger.model.errors import ThermoledgerError, UnknownRecordError
-from thermoledger.model.events import Event, check_note
+from thermoledger.model.events import MAX_IDS_IN_EVENT, Event, check_note
 from thermoledger.store import documents, events
 from thermoledger.store.blocks import DAY_S
 from thermoledger.store.database import Database
@@ -62,7 +62,10 @@ def decide(
     said = note and f"Note: {note}"
     reason = f"{_DONE[action]}: {incident.title}. {decision.worse or said}".strip()
     host = incident.hosts[0] if len(incident.hosts) == 1 else None
-    ids, until = incident.device_ids[:64], {} if until_s is None else {"until_s": until_s}
+    ids, until = (
+        incident.device_ids[:MAX_IDS_IN_EVENT],
+        {} if until_s is None else {"until_s": until_s},
+    )
     told = Event(now_s, KIND, action, reason, host, ids, incident.id, numbers=until)
     with database.writing(KIND) as connection:
         documents.remove(connection, KIND, key=incident.id)

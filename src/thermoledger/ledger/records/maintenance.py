@@ -20,7 +20,7 @@ from thermoledger.ledger.diagnosis.days import stored_observations
 from thermoledger.ledger.ledger import Ledger
 from thermoledger.model.devices import Device
 from thermoledger.model.errors import ThermoledgerError, UnknownRecordError
-from thermoledger.model.events import Event, check_note
+from thermoledger.model.events import MAX_IDS_IN_EVENT, Event, check_note
 from thermoledger.model.names import Names
 from thermoledger.store import documents, events
 from thermoledger.store.blocks import DAY_S
@@ -96,7 +96,7 @@ def record_job(ledger: Ledger, request: Request, now_s: float) -> Job:
         documents.put(connection, _KIND, [Document(key, time_s, job)])
         # The event log expires, so it only tells of the job. The document is the record.
         reason = f"{JOB_WORDS[name].capitalize()} done{f': {job.note}' if job.note else '.'}"
-        events.add(connection, [Event(time_s, _KIND, name, reason, host, ids[:64])])
+        events.add(connection, [Event(time_s, _KIND, name, reason, host, ids[:MAX_IDS_IN_EVENT])])
     return job
 
 
@@ -113,7 +113,7 @@ def void_job(ledger: Ledger, job_id: str, now_s: float) -> Job:
             job = replace(job, voided_s=now_s)
             documents.put(connection, _KIND, [each._replace(body=job) for each in stored])
             reason = f"The record of a {JOB_WORDS[job.job]} ({job.id}) was voided."
-            ids, when = job.device_ids[:64], {"done_s": job.time_s}
+            ids, when = job.device_ids[:MAX_IDS_IN_EVENT], {"done_s": job.time_s}
             told = Event(now_s, _KIND, "void", reason, job.host, ids, job.job, numbers=when)
             events.add(connection, [told])
     return job

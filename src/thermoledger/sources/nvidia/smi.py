@@ -62,7 +62,7 @@ class NvidiaSmiSource:
         rows = csv.reader(lines, skipinitialspace=True, quoting=csv.QUOTE_NONE)
         readings = [reading for row in rows if (reading := self._reading(row, now_s))]
         complaints = [
-            SourceError("lost", line[:200], _FAULTS[15][1]) for line in lines if _LOST.search(line)
+            SourceError("lost", line[:200], RESET_ADVICE) for line in lines if _LOST.search(line)
         ]
         self.problems = (
             self._roster.missing(readings, now_s, fell_off_bus=bool(complaints)) or complaints
@@ -81,7 +81,7 @@ class NvidiaSmiSource:
     def _query(self) -> tuple[int, str]:
         if self._stuck and self._stuck.poll() is None:
             reason = f"an earlier nvidia-smi (process {self._stuck.pid}) is stuck in the driver"
-            raise SourceError("hung", reason, _FAULTS[15][1])
+            raise SourceError("hung", reason, RESET_ADVICE)
         query = f"--query-gpu={','.join(self._fields)}"
         try:
             # Not subprocess.run, which would wait for ever on a process that cannot be killed.
