@@ -87,6 +87,17 @@ def test_a_warm_backend_is_offered_as_often_as_its_weight(monkeypatch):
     assert set(ledger.asked) == {"Bearer read"}
 
 
+def test_a_backend_is_recorded_once_whatever_pools_it_is_met_in():
+    ledger = Ledger(a=DRAINED, b=COOL, c=COOL)
+    with filtering(ledger) as own:
+        assert [offered(own, pool) for pool in ("abc", "ab", "a")] == ["bc", "b", "a"]
+        ledger.heats["a"] = COOL
+        ledger.wait_for_polls()
+        assert offered(own, "abc") == "abc"
+    codes = [event["code"] for event in ledger.events]
+    assert codes == ["litellm_weight_lowered", "litellm_weight_restored"]
+
+
 @pytest.mark.parametrize(("max_share", "left"), [(0, "abcd"), (0.5, "cd"), (1, "d")])
 def test_a_floor_stays_when_every_backend_is_drained(max_share, left):
     with filtering(Ledger(**dict.fromkeys("abcd", DRAINED)), max_share) as own:

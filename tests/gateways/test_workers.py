@@ -174,6 +174,9 @@ def test_a_worker_that_never_comes_back_is_reported_and_given_up_only_once_unnam
         router.jobs = [job for job in router.jobs if job[1] is None]
         router.settle(GIVE_UP_S)
     assert reconciler.problems() == {URLS[0]: "the gateway has not taken it back"}
-    reconciler.reconcile(dict.fromkeys(URLS[1:], COOL), {})
+    for _ in range(2):
+        reconciler.reconcile(dict.fromkeys(URLS[1:], COOL), {})
+        router.jobs = []
+        router.settle(GIVE_UP_S + 1)
     assert cluster_log.latest(ledger.database, 1)[0].code == "smg_removal_abandoned"
     assert reconciler.problems() == {} and load_holds(ledger.database) == []

@@ -3,6 +3,8 @@
 import math
 import time
 
+import pytest
+
 from tests.incidents.commands import printed
 from thermoledger.cli.main import main
 from thermoledger.diagnosis.daily.days import DayObserver
@@ -105,3 +107,25 @@ def test_a_job_dated_before_twenty_newer_ones_is_listed(tmp_path):
         oldest = printed("maintenance", *words, "--json", *state)
     done = printed("maintenance", "--json", *state)["done"]
     assert (len(done), done[-1]["id"]) == (21, oldest["id"])
+
+
+@pytest.mark.parametrize(("later_c", "state"), [(60, "verifying"), (97, "open"), (105, "open")])
+def test_overheating_after_a_job_is_not_under_verification(tmp_path, later_c, state):
+    die_c = [100] * 60 + [50] * 60 + [later_c] * 60
+    rows = [f"{START_S + 5 * n},{value},300" for n, value in enumerate(die_c)]
+    log, where = tmp_path / "gpu.csv", ("--state-dir", tmp_path / "state")
+    log.write_text("\n".join(["timestamp,temperature.gpu,power.draw", *rows]))
+    printed("import", log, "--host", "a", *where)
+    printed("maintenance", "--record", "dust", "--host", "a", "--at", START_S + 450, *where)
+    (incident,) = printed("status", "--at", "last", "--json", *where)["incidents"]
+    assert (incident["kind"], incident["state"]) == ("overheating", state)
+
+
+def test_a_short_power_brake_costs_only_its_share_of_the_day(tmp_path):
+    rows = [f"{START_S + 10 * n},50,300,{0x80 * (n < 90):#018x}" for n in range(8640)]
+    log = tmp_path / "gpu.csv"
+    header = "timestamp,temperature.gpu,power.draw,clocks_event_reasons.active"
+    log.write_text("\n".join([header, *rows]))
+    (incident,) = printed("report", log, "--json")["incidents"]
+    # Half of its speed for a quarter of an hour.
+    assert incident["lost_gpu_hours_per_day"] == pytest.approx(0.125, abs=0.01)

@@ -63,3 +63,10 @@ def test_a_loops_resistance_acts_on_the_heatsink_of_its_own_gpus(cli, save_log, 
 def test_a_gpu_that_already_throttles_has_none_left(cli, save_log):
     hot = burn(**{"clocks_throttle_reasons.active": ["0x0"] * 300 + ["0x20"] * 130})
     assert left_k(cli("headroom", save_log("node.csv", hot), "--inlet", 3, "--json")[1]) == {0: -3}
+
+
+def test_a_gpu_that_has_just_held_its_limit_has_no_headroom(cli, save_log):
+    gpu = working(25)
+    gpu["temperature.gpu"][-120:] = 104
+    _, result = cli("headroom", save_log("node.csv", gpu), "--json")
+    assert left_k(result)[0] <= 0

@@ -37,6 +37,28 @@ def test_a_jump_leads_at_once_and_a_lost_source_is_unknown_at_once(tmp_path):
             assert [level for _, level in levels(server)] == ["critical", *["unknown"] * 3]
 
 
+def test_a_host_whose_source_is_down_across_a_restart_stays_unknown(tmp_path):
+    up = {"/a", "/b"}
+
+    def answer(request):
+        page = dcgm_text([{"GPU_TEMP": 50}], host=request.path[1:])
+        return page if request.path in up else (503, "")
+
+    def by_host(server):
+        return {gpu["host"]: gpu["verdict"]["level"] for gpu in gpus(server)}
+
+    with serving(answer) as url:
+        words = "--source", f"scrape:{url}/a", "--source", f"scrape:{url}/b", "--interval", "0.2"
+        with serving_ledger(tmp_path, *words) as server:
+            eventually(lambda: by_host(server) == {"a": "ok", "b": "ok"})
+        up.remove("/b")
+        with serving_ledger(tmp_path, *words) as server:
+            eventually(lambda: by_host(server) == {"a": "ok", "b": "unknown"})
+            assert gpus(server)[0]["age_s"] < 60  # its last reading would still hold
+            up.add("/b")
+            eventually(lambda: by_host(server) == {"a": "ok", "b": "ok"})
+
+
 @pytest.mark.parametrize("source", ["nvml", "nvidia-smi"])
 @pytest.mark.parametrize("count", [1, 2])
 def test_a_gpu_that_its_driver_calls_lost_is_missing_at_once_and_not_cool(tmp_path, source, count):

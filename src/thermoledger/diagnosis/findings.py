@@ -27,6 +27,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     evidence: dict[str, float]
     since_s: float | None = None  # its onset where readings show one, else when a server raised it
     scope: str | None = None  # the place that shares it, if it was found in a group of GPUs
+    last_seen_s: float | None = None  # where its evidence is an event, the latest
     verifying: bool = False  # a job has been done for it, whose gain is not known yet
 
 

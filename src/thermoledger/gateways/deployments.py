@@ -85,14 +85,23 @@ class DeploymentFilter:
         return [d for d, place in zip(deployments, places, strict=True) if place not in left_out]
 
     def _weigh(self, heats: Mapping[str, BackendHeat]) -> dict[str, Weight]:
-        pool = frozenset(heats)
+        pool, told = frozenset(heats), self._lowered()
         before = self._weights.pop(pool, {})
-        if after := lowered_weights(heats, before.keys(), self._max_share):
+        after = lowered_weights(heats, before.keys(), self._max_share)
+        # A pool that no request meets again must not keep a backend on record as lowered.
+        for weights in self._weights.values():
+            for backend in before.keys() - after.keys():
+                weights.pop(backend, None)
+        if after:
             self._weights[pool] = after
-        for event in weight_events("LiteLLM", before, after, heats, self._dry_run, time.time()):
+        lowered = self._lowered()
+        for event in weight_events("LiteLLM", told, lowered, heats, self._dry_run, time.time()):
             log.warning("%s", event.reason)
             self._reporter.send(event)
         return after
+
+    def _lowered(self) -> dict[str, Weight]:
+        return {name: w for weights in self._weights.values() for name, w in weights.items()}
 
 
 def _kind(deployment: Deployment) -> str:

@@ -81,13 +81,18 @@ def usual_peak(device: Device, observations: Sequence[Observation]) -> Peak | No
         top_c += day.model.rmse_c  # it throttles on its highest readings, not on their mean
     # A heatsink takes a while to warm, so it sees less than a burst and more than minutes' mean.
     sustained = (1 + min(max(load.steady.power_w) / max(load.peak_w, 1.0), 1.0)) / 2
+    die_c, highest_c = (top_c + resistance * (w - top_w) for w in (power_w, load.peak_w))
+    # A fault of today may be in no model yet, and a GPU at its limit has no headroom.
+    held = observations[-1].peaks.get(channels.DIE)
+    if held and held.value_c >= limit_c(channels.DIE, device.limits) > die_c:
+        die_c = highest_c = held.value_c
     return Peak(
-        die_c=top_c + resistance * (power_w - top_w),
+        die_c=die_c,
         power_w=power_w,
         resistance_k_per_w=resistance,
         sink_k_per_w=sustained * (day.model.resistances_k_per_w[-1] if day.model else resistance),
         basis="model" if day.model else "readings",
-        highest_c=top_c + resistance * (load.peak_w - top_w),
+        highest_c=highest_c,
         throttles=bool(day.throttled and day.throttled.seconds),
         bands=bands,
     )

@@ -82,8 +82,8 @@ class StatusTracker:
         self._logged = faults
 
     @property
-    def is_failing(self) -> bool:
-        return self._failures > 0
+    def is_working(self) -> bool:
+        return self._latest[0] is not None and not self._failures
 
     def status(self, monotonic_s: float) -> SourceStatus:
         succeeded_s, error, problems = self._latest

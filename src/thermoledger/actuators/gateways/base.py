@@ -7,9 +7,14 @@ from typing import ClassVar, Protocol, TypeVar
 import msgspec
 
 from thermoledger.control.cluster.workers import Hold, Worker
+from thermoledger.model.errors import ThermoledgerError
 from thermoledger.net import http
 
 T = TypeVar("T")
+
+
+class Untouched(ThermoledgerError):
+    """A `put` failed, and has certainly changed nothing."""
 
 
 class Gateway(Protocol):

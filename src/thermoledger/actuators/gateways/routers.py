@@ -6,13 +6,13 @@ Both list a data-parallel worker once for each rank, as URL@RANK, and add it by 
 import json
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, ClassVar
 from urllib.parse import quote
 
 import msgspec
 
-from thermoledger.actuators.gateways.base import Client
+from thermoledger.actuators.gateways.base import Client, Untouched
 from thermoledger.control.cluster.workers import REMOVED, Hold, Worker
 from thermoledger.model.errors import ThermoledgerError
 from thermoledger.net.http import HttpError
@@ -22,6 +22,10 @@ _NOT_REGISTERED = (
     *("id", "is_healthy", "status", "load", "job_status"),
     *("dp_base_url", "dp_rank", "dp_size", "api_key"),
 )
+
+
+# After another status, or none, the gateway may have acted all the same.
+_REFUSALS = (*range(400, 500), 501)
 
 
 class _Rank(msgspec.Struct):
@@ -64,7 +68,7 @@ class _Router:
         return list(found.values())
 
     def _obstacle(self, rank: _Rank) -> str | None:
-        return None
+        return "Somebody else is removing it" if rank.status == "draining" else None
 
     def _listed(self) -> dict[str, list[tuple[_Rank, dict[str, Any]]]]:
         found: dict[str, list[tuple[_Rank, dict[str, Any]]]] = {}
@@ -75,6 +79,14 @@ class _Router:
                 raise HttpError("malformed", self._workers_url, f"a worker: {error}") from None
             found.setdefault(_plain(rank.url).rstrip("/"), []).append((rank, fields))
         return found
+
+    def _remove(self, names: Iterable[str]) -> None:
+        for done, name in enumerate(names):
+            try:
+                self._client.call(f"{self._workers_url}/{quote(name, safe='')}", "DELETE")
+            except HttpError as error:
+                is_refusal = not error.connected or error.status in _REFUSALS
+                raise Untouched(str(error)) if is_refusal and not done else error from None
 
     def _add(self, url: str, registration: dict[str, Any]) -> None:
         try:
@@ -91,9 +103,12 @@ class Smg(_Router):
     title: ClassVar = "SMG"
 
     def put(self, hold: Hold) -> bool:
-        _secrets(hold)  # a worker that could not be added again is not removed
-        for rank, _ in self._listed().get(hold.worker_url, ()):
-            self._client.call(f"{self._workers_url}/{quote(rank.id, safe='')}", "DELETE")
+        try:
+            _secrets(hold)  # a worker that could not be added again is not removed
+            ranks = self._listed().get(hold.worker_url, ())
+        except ThermoledgerError as error:
+            raise Untouched(str(error)) from None
+        self._remove(rank.id for rank, _ in ranks)
         return False
 
     def lift(self, hold: Hold) -> bool:
@@ -106,8 +121,7 @@ class VllmRouter(_Router):
     title: ClassVar = "vllm-router"
 
     def put(self, hold: Hold) -> bool:
-        url = json.loads(hold.registration)["url"]
-        self._client.call(f"{self._workers_url}/{quote(url, safe='')}", "DELETE")
+        self._remove([json.loads(hold.registration)["url"]])
         return False
 
     def lift(self, hold: Hold) -> bool:

@@ -18,7 +18,9 @@ def incident_lines(incidents: Sequence[Incident], *, dated: bool = True) -> Iter
 
 def incident_count(incidents: Sequence[Incident]) -> str:
     aside = sum(incident.state != "open" for incident in incidents)
-    return counted(len(incidents) - aside, "open incident") + (f", {aside} more" if aside else "")
+    return counted(len(incidents) - aside, "open incident") + (
+        f", and {aside} set aside" if aside else ""
+    )
 
 
 def _standing(incident: Incident, dated: bool) -> str:

@@ -139,17 +139,21 @@ class Planner:
                     plan.marks[url] = mark, reason
 
 
+def is_stranded(worker: Worker | None, hold: Hold) -> bool:
+    """Whether a mark cannot be lifted for now. `worker` is None while it cannot be seen."""
+    return worker is None or (hold.state == "lifting" and worker.mark is not None)
+
+
 def next_step(
-    worker: Worker | None, hold: Hold | None, wanted: str | None, is_named: bool, now_s: float
+    worker: Worker | None, hold: Hold | None, wanted: str | None, stranded_s: float, now_s: float
 ) -> Step | None:
-    """`worker` is None while it cannot be seen. `is_named` is whether the settings name it."""
+    """`stranded_s` is for how long it has been stranded while the settings do not name it."""
     if hold is None:
         if worker is None or (worker.mark is None and wanted is None):
             return None
         return "put" if wanted else "lift"  # a taint of ours can outlive a lost ledger
     is_due = not 0 <= now_s - hold.tried_s < SETTLE_S
-    is_stranded = worker is None or (hold.state == "lifting" and worker.mark is not None)
-    if is_stranded and not is_named and now_s - hold.since_s > GIVE_UP_S:
+    if stranded_s > GIVE_UP_S:
         return "give_up"
     if worker is None:
         return None

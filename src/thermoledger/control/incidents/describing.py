@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from thermoledger.control.figures import DeviceFigures
 from thermoledger.control.incidents.grouping import Case, Group, hotter_k
 from thermoledger.control.incidents.incident import SEVERITIES, Incident
+from thermoledger.diagnosis.daily.observation import DAY_S
 from thermoledger.diagnosis.findings import Finding
 from thermoledger.diagnosis.kinds import FINDING_KINDS, KINDS
 from thermoledger.diagnosis.thermal.throttling import ASSUMED_SPEED
@@ -93,6 +94,9 @@ def _lost_gpus(cases: Sequence[Case]) -> float:
         share = _LOST_SHARES.get(case.lead.kind)
         if share is None:
             share = 0.0 if case.lead.kind in NOT_THERMAL else _lost_to_throttling(case.gpu)
+        elif case.lead.kind == "power_brake" and (covered_s := case.gpu.period.covered_s):
+            braked_s = case.lead.evidence.get("braked_s") or DAY_S
+            share *= min(1.0, braked_s / min(covered_s, DAY_S))
         shares[key] = max(shares.get(key, 0.0), share)
     return sum(shares.values())
 

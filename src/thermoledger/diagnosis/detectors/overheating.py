@@ -4,7 +4,10 @@ A die with no stated limit is judged by one that no GPU is designed to hold, sin
 at 87 °C all day without harm.
 """
 
+import math
 import re
+
+import msgspec
 
 from thermoledger.diagnosis.daily.observation import Peak, Throttled
 from thermoledger.diagnosis.daily.symptoms import Symptoms
@@ -36,7 +39,8 @@ def detect(survey: Survey) -> Found:
 
 
 def _at_limit(survey: Survey, row: int, symptoms: Symptoms) -> Finding | None:
-    device = survey.subjects[row].device
+    subject = survey.subjects[row]
+    device = subject.device
     limits_c = {channels.DIE: _die_limit_c(device, survey.settings.overheating_c)}
     # A hotspot that is only hot because of its gap has a finding that says more.
     if not is_large(symptoms.gaps.get(channels.HOTSPOT), survey.settings.hotspot_gap_k):
@@ -45,7 +49,11 @@ def _at_limit(survey: Survey, row: int, symptoms: Symptoms) -> Finding | None:
         peak = symptoms.peaks.get(sensor)
         if peak and peak.value_c >= limit_c - survey.hold_k(row, "overheating"):
             is_stated = stated_limit_c(sensor, device.limits) is not None
-            return _limit_finding(sensor, peak, limit_c, is_stated)
+            finding = _limit_finding(sensor, peak, limit_c, is_stated)
+            # It may be at its limit again without passing the day's peak.
+            is_there_now = subject.now.get(sensor, -math.inf) >= limit_c
+            last_s = subject.seen.last_s if is_there_now else peak.last_s
+            return msgspec.structs.replace(finding, last_seen_s=last_s)
     return None
 
 
@@ -56,7 +64,7 @@ def _die_limit_c(device: Device, unstated_c: float) -> float:
 
 
 def _limit_finding(sensor: str, peak: Peak, limit_c: float, is_stated: bool) -> Finding:
-    limit = "Its own limit is" if is_stated else "It states no limit, and GPUs slow down by"
+    limit = "Its own limit is" if is_stated else "It states no limit, but no GPU is meant to hold"
     return Finding(
         kind="overheating",
         cause="limit",
@@ -81,4 +89,5 @@ def _slowed_finding(slowed: Throttled) -> Finding:
             throttled_s=slowed.seconds, temperature_c=slowed.die_c, clock_mhz=slowed.clock_mhz
         ),
         since_s=slowed.first_s,
+        last_seen_s=slowed.last_s,
     )

@@ -81,6 +81,8 @@ def after_repairs(finding: Finding, repairs: Sequence[Repair], now_s: float) -> 
     if repair.time_s < began_s:
         return finding
     job = f"The {JOB_WORDS[repair.job]} of {datetime.fromtimestamp(repair.time_s, UTC):%Y-%m-%d}"
+    if repair.outcome == "verifying" and (finding.last_seen_s or 0) > repair.time_s:
+        return msgspec.structs.replace(finding, reason=f"{finding.reason} {job} did not end it.")
     if repair.outcome == "verifying" and now_s - repair.time_s < LONGEST_VERIFICATION_S:
         step = f"{job} is under verification: a day of load will show what it gained."
         return msgspec.structs.replace(finding, verifying=True, next_step=step)

@@ -13,6 +13,7 @@ from thermoledger.control.guard.ladder import Step
 from thermoledger.control.guard.sensors import SensorWatch
 from thermoledger.control.guard.shutdown_cause import PowerOff, likely_cause
 from thermoledger.guard.settings import GuardSettings
+from thermoledger.guard.state.files import replace_file
 from thermoledger.guard.state.journal import boot_id
 from thermoledger.model import channels
 from thermoledger.model.settings import SettingsFile
@@ -95,7 +96,7 @@ def examine(state_dir: Path, settings: GuardSettings) -> PostMortem | None:
     if rebooted:
         power_off = LastPowerOff(run.last.time_s, bool(numbers.get("points_to_heat")), verdict)
         with contextlib.suppress(OSError):
-            (state_dir / POWER_OFF_FILE).write_bytes(msgspec.json.encode(power_off))
+            replace_file(state_dir / POWER_OFF_FILE, msgspec.json.encode(power_off))
     numbers |= {"last_reading_s": run.last.time_s, "rebooted": float(rebooted)}
     return PostMortem(Step("unclean_shutdown", reason, numbers=numbers), _table(run.moments()))
 

@@ -131,7 +131,8 @@ def _action(episode: _Episode, governed: Sequence[Cap], now_s: float) -> Action:
         key=lambda event: event.time_s,
     )
     codes = {event.code for event in events}
-    first = next((event for event in events if event.code in _ALARMS), events[0])
+    alarms = [event for event in events if event.code in _ALARMS] or events
+    first = next((event for event in alarms if _TITLES.get(event.code) == "Guard alarm"), alarms[0])
     action = action_of(first, next((_TITLES[c] for c in _TITLES if c in codes), "Guard"))
     action.start_s, action.end_s = episode.start_s, episode.end_s
     action.device_ids = devices_of(events)

@@ -1,12 +1,13 @@
 """Keeping the marks on one gateway's workers in step with the ledger."""
 
+import math
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 from msgspec import structs
 
-from thermoledger.actuators.gateways.base import Client
+from thermoledger.actuators.gateways.base import Client, Untouched
 from thermoledger.actuators.gateways.registry import open_gateway, settings_to_undo
 from thermoledger.control.cluster.gateway_settings import GatewaySettings, SmgSettings
 from thermoledger.control.cluster.marks import NO_CAUSE, Concern, mark_event
@@ -18,6 +19,7 @@ from thermoledger.control.cluster.workers import (
     Step,
     Worker,
     action_words,
+    is_stranded,
     next_step,
 )
 from thermoledger.ledger.records import cluster_log
@@ -50,6 +52,7 @@ class GatewayReconciler:
         self.withheld: set[str] = set()
         self.unseen: set[str] = set()  # named workers that the gateway does not have
         self._failures: dict[str, str] = {}
+        self._stranded_since_s: dict[str, float] = {}
         self._settings = settings
         self._database = database
         self._may_act = may_act
@@ -66,12 +69,22 @@ class GatewayReconciler:
         steered = {url: heat for url, heat in heats.items() if url not in excuses}
         plan = self._planner.plan(list(workers.values()), steered, time.time())
         urls = workers.keys() | self.holds.keys()
-        self._failures = {url: why for url, why in self._failures.items() if url in self.holds}
+        self._failures = {
+            url: why
+            for url, why in self._failures.items()
+            if url in self.holds or url in plan.marks
+        }
+        self._stranded_since_s = {
+            url: self._stranded_since_s.get(url, time.time())
+            for url, hold in self.holds.items()
+            if url not in heats and is_stranded(workers.get(url), hold)
+        }
         failed = 0
         for url in sorted(urls if only is None else urls & set(only)):
             worker, heat = workers.get(url), heats.get(url, _NO_HEAT)
             mark, reason = plan.marks.get(url) or (None, _why_lift(url, plan, steered, excuses))
-            step = next_step(worker, self.holds.get(url), mark, url in heats, time.time())
+            stranded_s = time.time() - self._stranded_since_s.get(url, math.inf)
+            step = next_step(worker, self.holds.get(url), mark, stranded_s, time.time())
             if step and self._may_act() and failed < MAX_FAILURES_PER_ROUND:
                 try:
                     self._take(step, self._hold_for(url, worker, mark, reason, heat), reason)
@@ -132,12 +145,12 @@ class GatewayReconciler:
         """The journal is written before the gateway is told."""
         url, dry_run, now_s = hold.worker_url, self._settings.dry_run, time.time()
         if step == "put":
-            self._store(structs.replace(hold, tried_s=now_s))
-            if (dry_run or self.gateway.put(hold)) and hold.state == "putting":
-                self._confirm(hold)
+            self._put(hold)
         elif step == "confirm":
             self._confirm(hold)
         elif step == "lift":
+            if hold.state == "putting" and url in self.holds:
+                reason = f"The gateway was never seen to make the change. {reason}"
             if hold.state != "lifting":
                 hold = structs.replace(hold, state="lifting", since_s=now_s, reason=reason)
             self._store(structs.replace(hold, tried_s=now_s))
@@ -151,6 +164,19 @@ class GatewayReconciler:
         else:
             self._close(hold, "abandoned", "It has been out of reach for an hour.")
 
+    def _put(self, hold: Hold) -> None:
+        is_first_try = hold.worker_url not in self.holds
+        self._store(structs.replace(hold, tried_s=time.time()))
+        try:
+            is_in_place = self._settings.dry_run or self.gateway.put(hold)
+        except Untouched:
+            # Kept, it would claim a removal that somebody else makes later.
+            if is_first_try:
+                self._forget(hold)
+            raise
+        if is_in_place and hold.state == "putting":
+            self._confirm(hold)
+
     def _confirm(self, hold: Hold) -> None:
         self._store(structs.replace(hold, state="held", since_s=time.time()))
         self._record("put", hold.worker_url, hold.mark, f"{hold.reason}.", hold.device_ids)
@@ -160,10 +186,13 @@ class GatewayReconciler:
             store_hold(self._database, hold)
         self.holds[hold.worker_url] = hold
 
-    def _close(self, hold: Hold, action: Action, why: str) -> None:
+    def _forget(self, hold: Hold) -> None:
         if not self._settings.dry_run:
             remove_hold(self._database, hold)
         del self.holds[hold.worker_url]
+
+    def _close(self, hold: Hold, action: Action, why: str) -> None:
+        self._forget(hold)
         self._record(action, hold.worker_url, hold.mark, why, hold.device_ids)
 
     def _record(self, action: Action, url: str, mark: str, why: str, ids: tuple[str, ...]) -> None:

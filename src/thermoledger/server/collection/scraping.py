@@ -41,7 +41,7 @@ class Scraper:
 
     def statuses(self, *, failing_only: bool = False) -> list[SourceStatus]:
         now_s, trackers = time.monotonic(), list(self._trackers.values())
-        return [each.status(now_s) for each in trackers if each.is_failing or not failing_only]
+        return [each.status(now_s) for each in trackers if not (failing_only and each.is_working)]
 
     async def close(self) -> None:
         tasks = list(self._tasks.values())

@@ -3,8 +3,11 @@
 import math
 import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
+from itertools import compress
 from pathlib import Path
+
+import numpy as np
 
 from thermoledger.control.figures import DeviceFigures
 from thermoledger.control.fleet_triage import FleetTriage
@@ -32,6 +35,13 @@ class Fleet:
         recorder.listeners.append(lambda batches: head.add(batches, time.time()))
         recorder.replay(head.progress.journal)
         head.compare_with_store()
+        self._started_s = time.time()
+        at_start = head.columns(self._started_s)
+        held = np.zeros(len(at_start.devices), np.bool_)
+        for values in at_start.now.values():
+            held |= ~np.isnan(values)
+        # Their present comes from before the start, and nothing yet says which source reads them.
+        self._unread = {device.id for device in compress(at_start.devices, held.tolist())}
 
     @property
     def is_leader(self) -> bool:
@@ -68,7 +78,7 @@ class Fleet:
         self._recorder.seal()
         return self.head.triage(now_s)
 
-    def follow_sources(self, statuses: Iterable[SourceStatus]) -> None:
+    def follow_sources(self, statuses: Sequence[SourceStatus]) -> None:
         """A device has no present from the moment that all of its sources are known to fail."""
         self._recorder.seal()
         now_s = time.time()
@@ -78,7 +88,10 @@ class Fleet:
             if status.state != "ok" and status.age_s is not None
         }
         affected = {key for name in answered_s for key in self._recorder.devices_of(name)}
-        self.head.lost_since_s = {
+        self._unread = {key for key in self._unread if not self._recorder.sources_of(key)}
+        unanswered = {status.state for status in statuses if status.age_s is None}
+        unread = self._unread if unanswered and "starting" not in unanswered else ()
+        self.head.lost_since_s = dict.fromkeys(unread, self._started_s) | {
             key: max(answered_s[name] for name in sources)
             for key in affected
             if (sources := self._recorder.sources_of(key)) and sources <= answered_s.keys()
