@@ -1,7 +1,6 @@
 """Holds a sweep's cap on the GPUs, and takes it off however the sweep ends."""
 
 import contextlib
-import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from thermoledger.actuators.registry import actuator_of, control_name
 from thermoledger.actuators.system.isolated import Isolated
 from thermoledger.guard.acting.controls import CALL_TIMEOUT_S
 from thermoledger.guard.acting.crash_cleanup import CleanupPlan, CrashCleanup
+from thermoledger.guard.acting.restore import release_recorded
 from thermoledger.guard.state import locks
 from thermoledger.guard.state.clock_lease import ClockLease
 from thermoledger.guard.state.journal import FOLDER, Journal
@@ -27,8 +27,6 @@ from thermoledger.model.errors import ThermoledgerError
 # Under the state directory. It has a journal like a guard's, so `guard --restore` reads it.
 OWN_STATE = "tune"
 GUARD_POLL_S = 1.5
-
-log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -109,14 +107,8 @@ def _set(controls: Sequence[Control], setting: float | None) -> None:
 
 
 def _restore(journal: Journal, own_state: Path) -> None:
-    for key, control in list(journal.record.controls.items()):
-        try:
-            _call(actuator_of(control).undo, control)
-        except ThermoledgerError as error:
-            log.error("Cannot restore %s: %s.", control_name(control), error)
-        else:
-            with journal.edit() as record:
-                del record.controls[key]
+    for key in list(journal.record.controls):
+        release_recorded(journal, key)
     if journal.record.controls:
         raise ThermoledgerError(
             "a cap could not be taken off; try again with "

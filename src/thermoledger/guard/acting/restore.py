@@ -64,9 +64,7 @@ def put_back(control: Control, *, keep_fixed_cap: bool = False) -> bool:
     except ThermoledgerError as error:
         log.error("[action_failed] Cannot restore %s: %s.", control_name(control), error)
         return False
-    log.info(
-        "[%s_restored] Restored %s, which a dead guard left.", control.kind, control_name(control)
-    )
+    log.info("[%s_restored] Restored %s.", control.kind, control_name(control))
     return True
 
 
