@@ -53,6 +53,7 @@ def test_the_released_answer_is_read_and_written_unchanged():
     device = Device("GPU-1", "gpu", "spark-1", 0, "GB10", "hardware", limits, (("rack", "r7"),))
     assert (status.readings[0].device, status.fresh_for_s) == (device, 5.5)
     added = {"owed": [], "stopped_engines": [], "run_id": "", "group": None}
+    added |= dict.fromkeys(("engines", "ceiling_c", "power_off"))
     written = json.loads(json.dumps(status_document(status)))
     for later in ("hotspot_max_c", "cpu_max_c"):
         assert written["readings"][0]["limits"].pop(later) is None
