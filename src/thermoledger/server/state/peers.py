@@ -61,7 +61,7 @@ class _Membership:
         if self._released:
             return
         # After an outage every lease has lapsed, so the others get time to renew theirs.
-        if self._offers and started_s - self._renewed_s > LEASE_S / 2:
+        if not self._offers or started_s - self._renewed_s > LEASE_S / 2:
             self._trusted_from_s = started_s + 2 * _RENEWAL_PERIOD_S
         with self._database.writing() as connection:
             leases.renew(connection, self._name, self._context.sampler.shareable())
@@ -74,7 +74,11 @@ class _Membership:
                 lapsed = [each for each in found if each.server in self._offers.keys() - offers]
                 events.add(connection, [_takeover(each, share - self._share) for each in lapsed])
         self._renewed_s = started_s
-        self._context.fleet.lead_until(started_s + LEASE_S if min(offers) == self._name else 0.0)
+        # One that has just come, or come back, lets the last leader notice it and step down.
+        leads = min(offers) == self._name and (
+            len(offers) == 1 or started_s >= self._trusted_from_s
+        )
+        self._context.fleet.lead_until(started_s + LEASE_S if leads else 0.0)
         if offers != self._offers:
             log.info(
                 "%d server(s) share the ledger; this one reads %d targets", len(live), len(share)
