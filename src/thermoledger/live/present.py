@@ -18,6 +18,7 @@ from thermoledger.model.series import CLOCK_SKEW_S
 _MAX_AHEAD_MS = 1000 * CLOCK_SKEW_S
 # After even a small step back of the clock, what arrives is newer than what is dated later.
 _REPLACED_IF_AHEAD_MS = 1000
+_TIME, _VALUE = 0, 2  # places in the column `latest`
 
 
 class Latest:
@@ -86,42 +87,44 @@ class Latest:
 
     def values_of(self, device: int, now_s: float) -> Iterator[tuple[str, float, bool]]:
         """Each of a device's channels, its last value, and whether that still holds."""
-        lost_ms = self._lost_ms(np.array([device]))[0]
-        for channel, table in self.channels.items():
-            if (row := table.row_of(device)) is not None:
-                time_ms, until_ms, value = table["latest"][row].tolist()
-                if time_ms > -np.inf:
-                    yield channel, value, bool(_holds(time_ms, until_ms, lost_ms, now_s))
+        latest = {
+            channel: table["latest"][row].tolist()
+            for channel, table in self.channels.items()
+            if (row := table.row_of(device)) is not None
+        }
+        lost_ms = latest[channels.LOST][_TIME] if channels.LOST in latest else np.nan
+        for channel, (time_ms, until_ms, value) in latest.items():
+            if time_ms > -np.inf:
+                yield channel, value, bool(_holds(time_ms, until_ms, lost_ms, now_s))
 
     def all_values(self, now_s: float) -> Iterator[tuple[str, Rows, Array, Array]]:
         """For each channel: the devices that have it, their last values, and which still hold."""
+        lost_ms = self._last(channels.LOST, _TIME)
         for channel, table in self.channels.items():
             time_ms, until_ms, values = table["latest"].T
-            holds = _holds(time_ms, until_ms, self._lost_ms(table["device"]), now_s)
+            holds = _holds(time_ms, until_ms, lost_ms[table["device"]], now_s)
             read = time_ms > -np.inf
             yield channel, table["device"][read], values[read], holds[read]
 
     def holding(self, now_s: float, lost: Array) -> Mapping[str, Array]:
         """Each channel's values that hold, for every device that is not `lost`."""
-        found = {}
+        found, lost_ms = {}, self._last(channels.LOST, _TIME)
         for channel, table in self.channels.items():
             time_ms, until_ms, values = table["latest"].T
-            holds = _holds(time_ms, until_ms, self._lost_ms(table["device"]), now_s)
+            holds = _holds(time_ms, until_ms, lost_ms[table["device"]], now_s)
             holds &= ~lost[table["device"]]
             found[channel] = table.spread(np.where(holds, values, np.nan), len(self.devices))
         return found
 
     def last_values(self, channel: str) -> Array:
         """Each device's last value, whether or not it still holds."""
+        return self._last(channel, _VALUE)
+
+    def _last(self, channel: str, part: int) -> Array:
+        """The time or the value of each device's last reading of a channel, or NaN."""
         if (table := self.channels.get(channel)) is None:
             return np.full(len(self.devices), np.nan)
-        return table.spread(table["latest"][:, 2], len(self.devices))
-
-    def _lost_ms(self, devices: Rows) -> Array:
-        """When each last said that it had fallen off the bus, or NaN."""
-        if (table := self.channels.get(channels.LOST)) is None:
-            return np.full(len(devices), np.nan)
-        return table.spread(table["latest"][:, 0], len(self.devices))[devices]
+        return table.spread(table["latest"][:, part], len(self.devices))
 
     def table_of(self, channel: str) -> Table:
         """Its column `latest` has the time of the value, the time until which it holds, and it."""
@@ -151,4 +154,4 @@ class Latest:
 def _holds(time_ms: Any, until_ms: Any, lost_ms: Any, now_s: float) -> Any:
     """For single values and for columns alike. What was read before a GPU was lost is over."""
     is_current = (time_ms <= 1000 * now_s + _MAX_AHEAD_MS) & (1000 * now_s <= until_ms)
-    return is_current & ~(time_ms < lost_ms)
+    return is_current & np.logical_not(time_ms < lost_ms)
