@@ -7,8 +7,6 @@ at 87 °C all day without harm.
 import math
 import re
 
-import msgspec
-
 from thermoledger.diagnosis.daily.observation import Peak, Throttled
 from thermoledger.diagnosis.daily.symptoms import Symptoms
 from thermoledger.diagnosis.detectors.hotspot_gap import is_large
@@ -49,11 +47,10 @@ def _at_limit(survey: Survey, row: int, symptoms: Symptoms) -> Finding | None:
         peak = symptoms.peaks.get(sensor)
         if peak and peak.value_c >= limit_c - survey.hold_k(row, "overheating"):
             is_stated = stated_limit_c(sensor, device.limits) is not None
-            finding = _limit_finding(sensor, peak, limit_c, is_stated)
             # It may be at its limit again without passing the day's peak.
             is_there_now = subject.now.get(sensor, -math.inf) >= limit_c
             last_s = subject.seen.last_s if is_there_now else peak.last_s
-            return msgspec.structs.replace(finding, last_seen_s=last_s)
+            return _limit_finding(sensor, peak, limit_c, is_stated, last_s)
     return None
 
 
@@ -63,7 +60,9 @@ def _die_limit_c(device: Device, unstated_c: float) -> float:
     return stated_limit_c(channels.DIE, device.limits) or unstated_c
 
 
-def _limit_finding(sensor: str, peak: Peak, limit_c: float, is_stated: bool) -> Finding:
+def _limit_finding(
+    sensor: str, peak: Peak, limit_c: float, is_stated: bool, last_seen_s: float
+) -> Finding:
     limit = "Its own limit is" if is_stated else "It states no limit, but no GPU is meant to hold"
     return Finding(
         kind="overheating",
@@ -73,6 +72,7 @@ def _limit_finding(sensor: str, peak: Peak, limit_c: float, is_stated: bool) -> 
         next_step=_NEXT_STEP,
         evidence=evidence(temperature_c=peak.value_c, limit_c=limit_c),
         since_s=peak.first_s,
+        last_seen_s=last_seen_s,
     )
 
 
